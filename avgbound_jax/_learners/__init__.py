@@ -1,0 +1,1 @@
+"""Learners as pure functions: outputs and labels in, weights out."""

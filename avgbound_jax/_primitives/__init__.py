@@ -1,0 +1,1 @@
+"""Margins, divergences, tails and sampling: pure functions that the bounds are made of."""

@@ -1,0 +1,105 @@
+"""The Bernoulli divergence kl(a‖b), inverted in b.
+
+Both directions solve one equation. With ā = 1 − a and 1 − b = ā·e^(−u),
+
+    kl(a‖b) = ā·u − a·ln(1 + ā(1 − e^(−u))/a),
+
+which is convex in u and nearly straight, so a few steps of Halley's method reach full precision.
+The lower inverse swaps a and ā.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from avgbound_jax._primitives import checks
+
+_HALLEY_STEPS = 3
+
+
+def kl_inverse(rate: ArrayLike, budget: ArrayLike) -> Array:
+    """kl⁻¹(a, c): the largest b with kl(a‖b) ≤ c, elementwise.
+
+    The gradient is implicit. At a = 0 and at c = 0, where the true one is infinite, it is large
+    and finite.
+
+    Args:
+        rate: a, in [0, 1].
+        budget: c ≥ 0, in nats a row.
+
+    >>> round(float(kl_inverse(0.1, 0.05)), 4)
+    0.2201
+    """
+    return _upper(*_checked(rate, budget))
+
+
+def kl_inverse_lower(rate: ArrayLike, budget: ArrayLike) -> Array:
+    """The smallest b with kl(a‖b) ≤ c; otherwise as `kl_inverse`.
+
+    >>> round(float(kl_inverse_lower(0.1, 0.05)), 4)
+    0.0313
+    """
+    return _lower(*_checked(rate, budget))
+
+
+def _checked(rate: ArrayLike, budget: ArrayLike) -> list[Array]:
+    rate, budget = checks.probability("rate", rate), checks.non_negative("budget", budget)
+    dtype = jnp.result_type(rate, budget)
+    return list(jnp.broadcast_arrays(rate.astype(dtype), budget.astype(dtype)))
+
+
+def _floor(like: Array) -> float:
+    """A positive number too small to matter, whose square is still a normal float."""
+    return float(jnp.finfo(like.dtype).tiny) ** 0.45
+
+
+def _solve(a: Array, rest: Array, budget: Array) -> Array:
+    """The u ≥ 0 at which the divergence equals `budget`; `rest` is 1 − a."""
+    floor = _floor(a)
+    a, rest, c = jnp.maximum(a, floor), jnp.maximum(rest, floor), jnp.clip(budget, floor, 1e4)
+    u = (c + jnp.minimum(jnp.sqrt(2 * a * rest) * jnp.sqrt(c), jnp.sqrt(a) * rest)) / rest
+    for _ in range(_HALLEY_STEPS):
+        gap = -rest * jnp.expm1(-u)
+        b = a + gap
+        newton = (rest * u - a * jnp.log1p(gap / a) - c) * b / gap
+        bend = a / b * (rest - gap) / gap
+        step = newton / jnp.maximum(1 - newton * bend / 2, 0.5)
+        u -= jnp.clip(step, -u, u / 2)  # Limits steps made of rounding noise, at tiny budgets.
+    return jnp.where(budget == 0, 0, u)
+
+
+def _slopes(a: Array, rest: Array, budget: Array) -> tuple[Array, Array]:
+    """∂b/∂a and ∂b/∂c at the upper root, by the implicit function theorem."""
+    eps = jnp.finfo(a.dtype).eps
+    a, rest = jnp.maximum(a, _floor(a)), jnp.maximum(rest, _floor(a))
+    u = _solve(a, rest, jnp.maximum(budget, eps**2))
+    gap = -rest * jnp.expm1(-u)
+    by_budget = (a + gap) * rest * jnp.exp(-u) / gap
+    return by_budget * (u + jnp.log1p(gap / a)), by_budget
+
+
+@jax.custom_jvp
+@jax.jit
+def _upper(rate: Array, budget: Array) -> Array:
+    return jnp.minimum(rate - (1 - rate) * jnp.expm1(-_solve(rate, 1 - rate, budget)), 1)
+
+
+@jax.custom_jvp
+@jax.jit
+def _lower(rate: Array, budget: Array) -> Array:
+    return rate * jnp.exp(-_solve(1 - rate, rate, budget))
+
+
+@_upper.defjvp
+def _upper_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    rate, budget = primals
+    by_rate, by_budget = _slopes(rate, 1 - rate, budget)
+    return _upper(rate, budget), by_rate * tangents[0] + by_budget * tangents[1]
+
+
+@_lower.defjvp
+def _lower_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    rate, budget = primals
+    by_rate, by_budget = _slopes(1 - rate, rate, budget)
+    return _lower(rate, budget), by_rate * tangents[0] - by_budget * tangents[1]

@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import numpy as np
+import pytest
+
+# Tests compile much and compute little.
+jax.config.update("jax_disable_most_optimizations", True)
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(params=[np.float32, np.float64])
+def dtype(request):
+    """Each precision in turn. Float64 is on for both, so a silent promotion shows."""
+    with jax.enable_x64(True):
+        yield request.param
+
+
+@pytest.fixture(params=["eager", "jit"])
+def variant(request):
+    return jax.jit if request.param == "jit" else lambda function, **_: function
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of benchmark cases, tables and reference values, which is not in the checkout."""
+    folder = Path(os.environ.get("AVGBOUND_SHARED", Path(__file__).parents[2] / "shared"))
+    if not (folder / "benchmark").is_dir():
+        pytest.skip("no benchmark folder; set AVGBOUND_SHARED")
+    return folder

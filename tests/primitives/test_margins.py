@@ -1,0 +1,59 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import avgbound_jax as ab
+
+
+def test_hand_computed_values(variant, dtype):
+    outputs = np.array([[1, -1, 0.5], [-1, -1, 1]], dtype)
+    weights = np.array([2, 1, 1], dtype)
+    margins = variant(ab.margins)(outputs, np.array([1, 1]), weights)
+    assert margins.dtype == dtype
+    np.testing.assert_allclose(margins, [0.375, -0.5])
+    np.testing.assert_array_equal(variant(ab.predict)(outputs, weights), [1, -1])
+    assert variant(ab.margin_loss)(margins, 0.375) == 1
+    assert variant(ab.margin_loss)(margins, 0.37) == 0.5
+
+
+@pytest.mark.parametrize("n_voters", [6, 100, 10_000])
+def test_ties_are_exactly_zero(dtype, n_voters):
+    rng = np.random.default_rng(0)
+    half = rng.random(n_voters // 2)
+    signs = np.repeat([1, -1], n_voters // 2).astype(np.int8)
+    shuffled = rng.permuted(np.tile(signs, (50, 1)), axis=1)
+    assert not ab.margins(shuffled, np.ones(50), np.full(n_voters, 1 / n_voters, dtype)).any()
+    assert not ab.predict(signs[None], np.r_[half, half[::-1]].astype(dtype)).any()
+
+
+def test_int8_does_not_overflow():
+    ones = np.ones((1, 300), np.int8)
+    assert ab.margins(ones, ones[:, 0], ones[0]) == 1
+
+
+def test_gradient_survives_a_tie():
+    gradient = jax.grad(lambda q: ab.margins(jnp.array([[1, -1]]), jnp.ones(1), q)[0])
+    np.testing.assert_allclose(gradient(jnp.array([0.5, 0.5])), [1, -1])
+
+
+@pytest.mark.parametrize(
+    ("outputs", "labels", "weights", "cause"),
+    [
+        ([[2.0, 1]], [1], [1, 1], "outputs must lie in"),
+        ([[np.nan, 1]], [1], [1, 0], "outputs must lie in"),
+        ([[1, 1]], [0], [1, 1], "labels must be -1 or 1"),
+        ([[1, 1]], [1], [-1, 2], "weights must be finite, non-negative"),
+        ([[1, 1]], [1], [0, 0], "not all zero"),
+    ],
+)
+def test_bad_values_raise_or_become_nan(outputs, labels, weights, cause):
+    arguments = np.array(outputs), np.array(labels), np.array(weights)
+    with pytest.raises(ValueError, match=cause):
+        ab.margins(*arguments)
+    assert np.isnan(jax.jit(ab.margins)(*arguments)).all()
+
+
+def test_transposed_outputs_are_named(variant):
+    with pytest.raises(ValueError, match="rows go on the first axis"):
+        variant(ab.margins)(np.ones((2, 3)), np.ones(3), np.ones(2))
