@@ -1,0 +1,1 @@
+"""Bounds as pure functions: one theorem a function, one family a file."""

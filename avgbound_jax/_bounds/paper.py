@@ -1,0 +1,165 @@
+"""The bounds of Langford, Seeger and Megiddo (2001), with their constants made explicit.
+
+Each holds with probability 1 − δ over the rows, and may exceed 1. Those that take margins also
+take `mask`, (m,) booleans that are False for padding rows.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from avgbound_jax._primitives import checks
+from avgbound_jax._primitives.divergences import kl_divergence
+from avgbound_jax._primitives.margins import margin_loss
+
+
+def occam_bound(
+    error: ArrayLike, prior_mass: ArrayLike, n_rows: ArrayLike, delta: ArrayLike = 0.05
+) -> Array:
+    """Theorem 3 (Blumer et al., 1987), for one voter: e + √((ln 1/p(h) + ln 1/δ) / 2m).
+
+    >>> round(float(occam_bound(0.1, 0.01, 1000)), 4)
+    0.1616
+    """
+    nats = -jnp.log(checks.probability("prior_mass", prior_mass)) - jnp.log(checks.delta(delta))
+    return checks.probability("error", error) + _occam_gap(nats, checks.count("n_rows", n_rows))
+
+
+def pac_bayes_bound(
+    error: ArrayLike, kl: ArrayLike, n_rows: ArrayLike, delta: ArrayLike = 0.05
+) -> Array:
+    """Theorem 2 (McAllester, 1999): e + √((KL + ln 1/δ + ln m + 2) / (2m − 1)).
+
+    It bounds a voter drawn from q, whose mean sample error is e, and not the vote.
+
+    >>> round(float(pac_bayes_bound(0.1, 5.0, 1000)), 4)
+    0.192
+    """
+    nats = checks.non_negative("kl", kl) - jnp.log(checks.delta(delta))
+    return checks.probability("error", error) + _pac_bayes_gap(nats, checks.count("n_rows", n_rows))
+
+
+def margin_bound(
+    margins: ArrayLike,
+    n_voters: ArrayLike,
+    theta: ArrayLike,
+    n_draws: ArrayLike,
+    delta: ArrayLike = 0.05,
+    *,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """Theorem 1 (Schapire et al., 1998), for all weights, θ and N at once.
+
+        L(θ) + 2e^(−Nθ²/8) + √((N ln M + ln(N(N+1)²/δ)) / 2m)
+
+    >>> round(float(margin_bound(jnp.full(100_000, 0.5), 100, 0.4, 200)), 4)
+    0.1052
+    """
+    loss, n, m = _margin_terms(margins, theta, n_draws, mask)
+    nats = n * jnp.log(checks.count("n_voters", n_voters)) - log_paper_share(n, delta)
+    return loss + _occam_gap(nats, m)
+
+
+def fixed_averaging_bound(
+    margins: ArrayLike,
+    kl: ArrayLike,
+    theta: ArrayLike,
+    n_draws: ArrayLike,
+    delta: ArrayLike = 0.05,
+    *,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """Equation (21), for one θ and N fixed before the rows are seen; do not minimise it over them.
+
+        L(θ) + 2e^(−Nθ²/8) + √((N·KL + ln m + ln 1/δ + 2) / (2m − 1))
+
+    >>> round(float(fixed_averaging_bound(jnp.full(100_000, 0.5), 0.1, 0.4, 200)), 4)
+    0.0501
+    """
+    loss, n, m = _margin_terms(margins, theta, n_draws, mask)
+    nats = n * checks.non_negative("kl", kl) - jnp.log(checks.delta(delta))
+    return loss + _pac_bayes_gap(nats, m)
+
+
+def averaging_bound(
+    margins: ArrayLike,
+    kl: ArrayLike,
+    theta: ArrayLike,
+    n_draws: ArrayLike,
+    delta: ArrayLike = 0.05,
+    *,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """Theorem 5 in the form of equation (23), for all weights, θ and N at once.
+
+        L(θ) + 2e^(−Nθ²/8) + √((N·KL + ln m + ln 1/δ + 3 ln(N+1) + 2) / (2m − 1))
+
+    Args:
+        margins: (m,) margins of the vote, from ±1 or bounded real-valued voters.
+        kl: KL(q‖p), for a prior p that never saw these rows.
+        theta: the margin threshold θ > 0.
+        n_draws: N, a whole number of 1 or more.
+        delta: the chance δ that the bound fails.
+        mask: (m,) booleans, False for padding rows.
+
+    >>> round(float(averaging_bound(jnp.full(100_000, 0.5), 0.1, 0.4, 200)), 4)
+    0.0528
+    """
+    loss, n, m = _margin_terms(margins, theta, n_draws, mask)
+    nats = n * checks.non_negative("kl", kl) - jnp.log(checks.delta(delta)) + 3 * jnp.log1p(n)
+    return loss + _pac_bayes_gap(nats, m)
+
+
+def entropy_bound(
+    margins: ArrayLike,
+    weights: ArrayLike,
+    theta: ArrayLike,
+    n_draws: ArrayLike,
+    delta: ArrayLike = 0.05,
+    *,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """Theorem 4: `averaging_bound` under a uniform prior, where KL = ln M − H(q).
+
+    >>> round(float(entropy_bound(jnp.full(100_000, 0.5), jnp.ones(100), 0.4, 200)), 4)
+    0.0494
+    """
+    return averaging_bound(margins, kl_divergence(weights), theta, n_draws, delta, mask=mask)
+
+
+def paper_n_draws(kl: ArrayLike, theta: ArrayLike, n_rows: ArrayLike) -> Array:
+    """The paper's choice N = ⌈4θ⁻² ln(m/(KL + 1))⌉, kept at 1 or more, as a whole float.
+
+    >>> float(paper_n_draws(1.0, 0.5, 1000))
+    100.0
+    """
+    ratio = checks.count("n_rows", n_rows) / (checks.non_negative("kl", kl) + 1)
+    return jnp.maximum(jnp.ceil(4 * jnp.log(ratio) / checks.positive("theta", theta) ** 2), 1)
+
+
+def log_paper_share(n_draws: Array, delta: ArrayLike) -> Array:
+    """ln δ/(N(N+1)²), the paper's share for each of the N + 1 events with N draws."""
+    return jnp.log(checks.delta(delta)) - jnp.log(n_draws) - 2 * jnp.log1p(n_draws)
+
+
+def hoeffding_tail(theta: Array, n_draws: Array) -> Array:
+    """e^(−Nθ²/8), a limit on the chance that g's margin strays θ/2 to one side of the vote's."""
+    return jnp.exp(-n_draws * theta**2 / 8)
+
+
+def _margin_terms(
+    margins: ArrayLike, theta: ArrayLike, n_draws: ArrayLike, mask: ArrayLike | None
+) -> tuple[Array, Array, Array]:
+    """L(θ) + 2e^(−Nθ²/8), N and m."""
+    margins, theta = checks.margins(margins), checks.positive("theta", theta)
+    n, mask = checks.count("n_draws", n_draws), checks.mask(mask, len(margins))
+    loss = margin_loss(margins, theta, mask=mask) + 2 * hoeffding_tail(theta, n)
+    return loss, n, mask.sum().astype(loss.dtype)
+
+
+def _occam_gap(nats: Array, n_rows: Array) -> Array:
+    return jnp.sqrt(nats / (2 * n_rows))
+
+
+def _pac_bayes_gap(nats: Array, n_rows: Array) -> Array:
+    return jnp.sqrt((nats + jnp.log(n_rows) + 2) / (2 * n_rows - 1))

@@ -1,0 +1,82 @@
+"""The steps of the paper's proof, measured by drawing g ~ Q^N."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from avgbound_jax._bounds.exact import wrong_draws
+from avgbound_jax._bounds.paper import hoeffding_tail
+from avgbound_jax._primitives import checks
+from avgbound_jax._primitives.margins import margin_loss, margins
+from avgbound_jax._primitives.sampling import sample_vote
+from avgbound_jax._primitives.tails import binomial_tail
+
+
+class ProofStep(NamedTuple):
+    """One quantity three ways: `sampled` estimates `exact`, which is at most `hoeffding`."""
+
+    sampled: Array
+    exact: Array
+    hoeffding: Array
+
+
+class ProofCheck(NamedTuple):
+    """Three inequalities of the proof, each averaged over the rows.
+
+    Attributes:
+        step_12: Pr[y·g − y·f > θ/2] ≤ e^(−Nθ²/8).
+        step_16: Pr[y·f ≤ 0] − Pr[y·g ≤ θ/2] ≤ e^(−Nθ²/8).
+        step_20: Pr[y·g ≤ θ/2] ≤ L(θ) + e^(−Nθ²/8).
+    """
+
+    step_12: ProofStep
+    step_16: ProofStep
+    step_20: ProofStep
+
+
+def check_proof(
+    key: Array,
+    outputs: ArrayLike,
+    labels: ArrayLike,
+    weights: ArrayLike,
+    theta: ArrayLike,
+    n_draws: ArrayLike,
+    *,
+    n_trials: int = 1000,
+) -> ProofCheck:
+    """A Monte Carlo check of equations (12), (16) and (20), with the rows standing in for D.
+
+    Each of the `n_trials` draws one g. Real-valued outputs are rounded to ±1 at random, keeping
+    their mean, as the proof for such voters does.
+
+    >>> outputs, labels = jnp.array([[1, 1, -1], [1, -1, -1]]), jnp.ones(2)
+    >>> step = check_proof(jax.random.key(0), outputs, labels, jnp.ones(3), 0.3, 25).step_20
+    >>> bool(abs(step.sampled - step.exact) < 0.03), bool(step.exact <= step.hoeffding)
+    (True, True)
+    """
+    checks.count("n_trials", n_trials)
+    vote = margins(outputs, labels, weights)
+    theta, n = checks.positive("theta", theta), checks.count("n_draws", n_draws)
+    wrong = (1 - checks.floating(labels)[:, None] * checks.floating(outputs)) / 2
+    # g's margin is 1 − 2·(wrong draws)/N, so each event is a threshold on the wrong draws.
+    k_low, k_above = wrong_draws(theta, n), wrong_draws(theta + 2 * vote, n)
+
+    def trial(key: Array) -> Array:
+        draw_key, round_key = jax.random.split(key)
+        counts = sample_vote(draw_key, weights, n)
+        n_wrong = jax.random.binomial(round_key, counts, wrong, dtype=vote.dtype).sum(1)
+        return jnp.stack([n_wrong < k_above, n_wrong >= k_low]).mean(1, dtype=vote.dtype)
+
+    tail, error = hoeffding_tail(theta, n), margin_loss(vote, 0.0)
+    sampled = jax.lax.map(trial, jax.random.split(key, n_trials)).mean(0)
+    above, low = jnp.where(jnp.isnan(tail + error), jnp.nan, sampled)
+    exact_above = 1 - binomial_tail((1 - vote) / 2, n, k_above).mean()
+    exact_low = binomial_tail((1 - vote) / 2, n, k_low).mean()
+    return ProofCheck(
+        ProofStep(above, exact_above, tail),
+        ProofStep(error - low, error - exact_low, tail),
+        ProofStep(low, exact_low, margin_loss(vote, theta) + tail),
+    )

@@ -1,0 +1,1 @@
+"""Certificates: checked input, float64 on the host, and every rounding upward."""
