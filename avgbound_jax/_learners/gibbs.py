@@ -1,0 +1,65 @@
+"""Gibbs averaging: every voter gets a weight that falls with its sample error."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from avgbound_jax._primitives import checks
+
+
+class GibbsVote(NamedTuple):
+    """The vote's `weights` (M,), which sum to 1, and the voters' sample `errors` (M,)."""
+
+    weights: Array
+    errors: Array
+
+
+def gibbs(
+    outputs: ArrayLike,
+    labels: ArrayLike,
+    temperature: ArrayLike,
+    *,
+    prior: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+) -> GibbsVote:
+    """The weights qⱼ ∝ pⱼ·exp(−eⱼ/T), which minimise Σⱼ qⱼeⱼ + T·KL(q‖p).
+
+    Here eⱼ is the mean of (1 − y·hⱼ(x))/2, the sample error of a ±1 voter. See Langford, Seeger
+    and Megiddo (2001), section 4.1, where the exponent is printed without its minus sign.
+
+    Args:
+        outputs: (m, M) outputs of the voters, in [-1, 1].
+        labels: (m,) labels in {-1, 1}.
+        temperature: T > 0. The errors' own spread suggests 1/√m.
+        prior: (M,) non-negative, normalised here; None is uniform.
+        mask: (m,) booleans, False for padding rows, which lets one compilation serve every m.
+
+    >>> vote = gibbs(jnp.array([[1, 1], [1, -1]]), jnp.array([1, 1]), 0.5)
+    >>> [round(float(weight), 3) for weight in vote.weights]
+    [0.731, 0.269]
+    """
+    outputs = checks.outputs(outputs)
+    n_rows, n_voters = outputs.shape
+    checks.rank("temperature", temperature)
+    return _gibbs(
+        outputs,
+        checks.labels(labels, n_rows).astype(outputs.dtype),
+        checks.positive("temperature", temperature).astype(outputs.dtype),
+        checks.prior(prior, n_voters).astype(outputs.dtype),
+        checks.mask(mask, n_rows),
+    )
+
+
+@jax.jit
+def _gibbs(
+    outputs: Array, labels: Array, temperature: Array, prior: Array, mask: Array
+) -> GibbsVote:
+    agreement = jnp.where(mask[:, None], labels[:, None] * outputs, 0).sum(0) / mask.sum()
+    errors = (1 - agreement) / 2
+    # Measuring from the best voter in the prior's support keeps a tiny temperature finite.
+    best = jax.lax.stop_gradient(jnp.where(prior > 0, errors, 1).min())
+    masses = prior * jnp.exp(-jnp.where(prior > 0, errors - best, 0) / temperature)
+    return GibbsVote(masses / masses.sum(), errors)

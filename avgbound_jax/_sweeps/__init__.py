@@ -1,0 +1,1 @@
+"""Trials run over many seeds, and their statistics."""
