@@ -88,7 +88,7 @@ class Certificate(_ComparedByValue):
     Attributes:
         bound: the limit on the true error, at most 1. A tie counts as an error.
         weights: (M,) the vote's weights, summing to 1; for linear voters, the (d,) mean.
-        sample_error: the vote's error on the rows that the bound counts.
+        sample_error: the vote's error on all the rows, whoever saw them.
         method: the argument that gave the bound.
         delta: the chance that the bound fails.
         prior: (M,) the prior over the voters; None for linear voters, where it is N(0, I).
@@ -114,9 +114,10 @@ class Certificate(_ComparedByValue):
     def __str__(self) -> str:
         rows, unseen = self.n_rows, "the voters and the prior never saw them"
         if self.evidence.prior_rows is not None:
-            rows -= len(self.evidence.prior_rows)
+            spent = len(self.evidence.prior_rows)
+            unseen = f"the voters never saw them ({spent:,} went to the prior and are not counted)"
         if self.evidence.out_of_bag:
-            unseen = "the prior never saw them, nor any voter those held out from it"
+            unseen = "the prior never saw them, and no voter saw those held out from it"
         confidence = (100 * (1 - decimal.Decimal(str(self.delta)))).normalize()
         return (
             f"With {confidence:f}% confidence, this vote errs on at most {percent_up(self.bound)} "

@@ -1,0 +1,87 @@
+"""The bounds' ingredients, written straight from their definitions for `verify`.
+
+They are slow and plain, and share no numerics with `certify` or `learn`.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from scipy import optimize, special, stats
+
+from avgbound_jax._certificates.certificate import Floats, Integers
+
+
+def kl_limit(rate: float, nats: float, n_rows: int, toward: float = 1.0) -> float:
+    """The b furthest from `rate` with m·kl(rate‖b) ≤ nats + ln ξ(m)."""
+    if n_rows == 0:
+        return toward
+    rate, k = min(rate, 1), np.arange(n_rows + 1)
+    budget = max(nats + math.log(stats.binom.pmf(k, n_rows, k / n_rows).sum()), 0) / n_rows
+    return _root(lambda b: stats.entropy([rate, 1 - rate], [b, 1 - b]) - budget, rate, toward)
+
+
+def catoni_limit(rate: float, nats: float, n_rows: int, slope: float) -> float:
+    return math.expm1(-slope * rate - nats / n_rows) / math.expm1(-slope)
+
+
+def binomial_limit(errors: int, n_rows: int, nats: float) -> float:
+    """The rate at which `errors` or fewer has chance e^(−nats)."""
+    if errors >= n_rows:
+        return 1.0
+    if nats < 400:
+        return float(stats.beta.isf(math.exp(-nats), errors + 1, n_rows - errors))
+    k = np.arange(errors + 1)
+    return _root(
+        lambda b: -special.logsumexp(stats.binom.logpmf(k, n_rows, b)) - nats, errors / n_rows, 1
+    )
+
+
+def tuple_divergence(q: Floats, p: Floats, n_draws: int, strength: float | None) -> float:
+    """KL(Q^N‖urn), or KL(Q^N‖P^N) for no strength."""
+    if strength is None:
+        return float(n_draws * stats.entropy(q, p))
+    i = np.arange(n_draws)
+    nats = np.log(strength + i).sum() - n_draws * stats.entropy(q)
+    for weight, mass in zip(q[q > 0], p[q > 0], strict=True):
+        j = i[: int(n_draws * weight + 12 * math.sqrt(n_draws * weight) + 30)]
+        nats -= special.bdtrc(j, n_draws, weight) @ np.log(strength * mass + j)
+    return float(nats)
+
+
+def log_multinomial(counts: Integers, chances: Floats) -> float:
+    orderings = special.gammaln(counts.sum() + 1) - special.gammaln(counts + 1).sum()
+    return float(orderings + special.xlogy(counts, chances).sum())
+
+
+def log_count_prior(counts: Integers, p: Floats, strengths: Mapping[float | None, float]) -> float:
+    """ln P(c) given N: a mixture of Dirichlet-multinomials."""
+
+    def log_urn(balls: Floats, strength: float) -> float:
+        rising = special.gammaln(counts[counts > 0] + balls) - special.gammaln(balls)
+        whole = special.gammaln(counts.sum() + strength) - special.gammaln(strength)
+        return log_multinomial(counts, np.ones(len(p))) + rising.sum() - whole
+
+    logs = [
+        log_multinomial(counts, p) if b is None else log_urn(b * p[counts > 0], b)
+        for b in strengths
+    ]
+    return float(special.logsumexp(logs, b=list(strengths.values())))
+
+
+def cantelli(low: float, high: float, tandem: float) -> float:
+    """The least Chebyshev-Cantelli bound over μ < ½, with the Gibbs risk between two limits."""
+    values = [4 * tandem]
+    for gibbs, sign in ((low, 1), (high, -1)):
+        if gibbs < 0.5 and sign * (gibbs / 2 - tandem) > 0 and tandem >= gibbs**2:
+            values.append((tandem - gibbs**2) / (tandem - gibbs + 0.25))
+    return min(values)
+
+
+def _root(excess: Callable[[float], float], inside: float, end: float) -> float:
+    last = float(np.nextafter(end, inside)) if end else 1e-300
+    if inside == end or excess(last) <= 0:
+        return end
+    if excess(inside) >= 0:
+        return inside
+    return float(optimize.brentq(excess, inside, last, xtol=1e-300, rtol=1e-14, maxiter=2000))

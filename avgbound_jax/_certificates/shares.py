@@ -1,0 +1,98 @@
+"""The one table that divides δ.
+
+A plan divides δ among families of events, and each family divides its part among its own
+choices. Every division depends on the number of rows and the caller's options alone, and sums to
+at most 1. Saved certificates name their table's version, so a released table never changes: add
+a new one and make it `CURRENT`.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+Choice = TypeVar("Choice")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Table:
+    """Each mapping gives the fraction of δ that goes to each choice.
+
+    Attributes:
+        version: what a certificate records.
+        plans: for each kind of call, its families of events.
+        events: the (N, k) of the averaging bound.
+        bins: that bound rounds wrong shares up to multiples of 1/bins.
+        strengths: the urn's B; None is the product prior.
+        radii: limits on ‖q − p‖₁ for a vote near the prior's.
+        occam_sizes: the N of searched counts.
+        drawn_sizes: the N of a drawn vote.
+        n_trials: R, how many votes are drawn. Each gets an equal part.
+    """
+
+    version: int
+    plans: Mapping[str, Mapping[str, float]]
+    events: Mapping[tuple[int, int], float]
+    bins: int
+    strengths: Mapping[float | None, float]
+    radii: Mapping[float, float]
+    occam_sizes: Mapping[int, float]
+    drawn_sizes: Mapping[int, float]
+    n_trials: int
+
+    def slopes(self, n_rows: int) -> Mapping[float | None, float]:
+        """Catoni's λ, from 6 down to the least that m rows can want; None is the kl form."""
+        count = max(math.ceil(math.log(n_rows * 9 / 16, 2.25)), 0) + 1
+        return _divide({None: count / 3} | {6 * 2**i / 3**i: 1 for i in range(count)})
+
+    def budget(self, plan: str, delta: float) -> dict[str, float]:
+        """Each family's part of δ."""
+        return {family: delta * share for family, share in self.plans[plan].items()}
+
+
+def _divide(weights: Mapping[Choice, float]) -> dict[Choice, float]:
+    """Fractions in proportion to `weights`, whose sum no rounding can take past 1."""
+    total = math.fsum(weights.values()) * (1 + 1e-12 * (len(weights) > 1))
+    return {choice: weight / total for choice, weight in weights.items()}
+
+
+def _evenly(choices: Iterable[Choice]) -> dict[Choice, float]:
+    return _divide(dict.fromkeys(choices, 1))
+
+
+def _below_half(n_draws: int, deviations: float) -> tuple[int, int]:
+    return n_draws, max(round((n_draws - deviations * math.sqrt(n_draws)) / 2), 1)
+
+
+_ALONE = ("prior", "single_voter", "occam", "drawn", "averaging")
+
+_FIRST = Table(
+    version=1,
+    plans={
+        **{method: {method: 1.0} for method in _ALONE},
+        "certify": _divide({"averaging": 8, "near_prior": 7, "single_voter": 1}),
+        "learn": _divide({"prior": 10, "single_voter": 5, "occam": 2, "drawn": 2, "averaging": 1}),
+        "learned_prior": _divide({"prior": 92, "occam": 1, "drawn": 6, "averaging": 1}),
+        "linear": {"averaging": 1.0},
+        # Out of bag there is one event for the Gibbs risk, and one for the tandem risk.
+        "first_order": {"gibbs_risk": 1.0},
+        "tandem": {"tandem_risk": 1.0},
+        "chebyshev_cantelli": _evenly(["gibbs_risk", "tandem_risk"]),
+        "certify_out_of_bag": _divide({"gibbs_risk": 7, "tandem_risk": 7, "single_voter": 2}),
+        "learn_out_of_bag": _divide({"gibbs_risk": 1, "tandem_risk": 1, "single_voter": 8}),
+    },
+    events=_evenly(
+        [(1, 1), (2, 2), (3, 2)]
+        + [_below_half(2**i, deviations) for i in range(2, 15) for deviations in (0.75, 1.5, 2.25)]
+    ),
+    bins=8192,
+    strengths=_divide({None: 2} | {2.0**i: 1 for i in range(9)} | {1024.0: 1, 4096.0: 1}),
+    radii=_divide({0.0: 6} | {2 ** (-i / 2): 1 for i in range(1, 15)}),
+    # An even vote can tie, so odd sizes get most.
+    occam_sizes=_divide({n: (1 if n % 2 else 0.1) / n for n in range(1, 1024)}),
+    drawn_sizes=_evenly(2 * round(2 ** (i / 2)) + 1 for i in range(24)),
+    n_trials=256,
+)
+
+TABLES = {table.version: table for table in [_FIRST]}
+CURRENT = _FIRST

@@ -1,0 +1,32 @@
+"""One pass over the rows, which counts all that the bounds on one vote need."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from avgbound_jax._certificates.ballots import Rows, Votes
+from avgbound_jax._certificates.certificate import Floats
+
+Sums = dict[str, Floats]
+_BLOCKS_A_TASK = 16
+
+
+def tally(
+    votes: Votes, count: Callable[[Rows], Sums], blocks: Iterable[Rows] | None = None
+) -> Sums:
+    """The totals of `count` over blocks of rows, or over all of them. Threads share the work."""
+    pieces = list(votes._blocks() if blocks is None else blocks)
+    tasks = [pieces[i : i + _BLOCKS_A_TASK] for i in range(0, len(pieces), _BLOCKS_A_TASK)]
+    if len(tasks) == 1:
+        return add(map(count, pieces))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        return add(pool.map(lambda task: add(map(count, task)), tasks))
+
+
+def add(parts: Iterable[Sums]) -> Sums:
+    total: Sums = {}
+    for part in parts:
+        total = {name: np.add(total.get(name, 0), value) for name, value in part.items()}
+    return total
