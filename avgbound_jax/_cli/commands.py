@@ -1,0 +1,167 @@
+"""The commands that read a user's files. Only a search for weights imports JAX."""
+
+import dataclasses
+import json
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from avgbound_jax._certificates import certify as certifying
+from avgbound_jax._certificates import verify as verifying
+from avgbound_jax._certificates.ballots import Votes
+from avgbound_jax._certificates.certificate import Certificate, Floats
+from avgbound_jax._cli import report
+from avgbound_jax._files import fitted, saved
+from avgbound_jax._files.disk import FileError, write_text
+from avgbound_jax._files.predictions import predict_file
+from avgbound_jax._files.sample import Recipe, Sample
+from avgbound_jax._files.spreadsheet import to_csv
+from avgbound_jax._files.table import Dialect
+from avgbound_jax._files.voters import read_votes
+from avgbound_jax._files.weights import read_weights
+
+
+def certify(args: Namespace) -> None:
+    _check_out(args.out, args.file, args.weights, args.prior)
+    sample = _read_voters(args)
+    weights, prior = _masses(args.weights, sample), _masses(args.prior, sample)
+    cert = certifying.certify(sample.votes, weights, prior=prior, delta=args.delta)
+    report.note(sample.notes)
+    _finish(args, cert, sample)
+
+
+def learn(args: Namespace) -> None:
+    _check_out(args.out, args.file, args.prior)
+    sample = _read_voters(args)
+    prior = _masses(args.prior, sample)
+    report.note(sample.notes)
+    _finish(args, _search(args, sample.votes, prior), sample)
+
+
+def fit(args: Namespace) -> None:
+    _check_out(args.out, args.file)
+    placement = fitted.Placement(
+        voters=args.voters,
+        set_aside=args.set_aside,
+        n_cuts=args.cuts,
+        seed=args.seed,
+        ignore=args.ignore,
+        keep=args.keep,
+        categorical=args.categorical,
+    )
+    sample = fitted.place_voters(args.file, _recipe(args, Recipe()), placement)
+    report.note(sample.notes)
+    if sample.recipe.trees and not (args.method or args.prior_fraction):
+        # The trees' own vote was fixed before the other rows were seen, so it pays for no search.
+        cert = certifying.certify(sample.votes, delta=args.delta)
+    else:
+        cert = _search(args, sample.votes, None)
+    _finish(args, cert, sample)
+
+
+def predict(args: Namespace) -> None:
+    _check_out(args.out, args.file, args.saved)
+    cert, recipe = _load(args.saved)
+    # The encoding and the decimal mark belonged to the certified file, not to the vote.
+    dialect = dataclasses.replace(recipe.dialect, encoding=None, decimal=None)
+    recipe = _recipe(args, dataclasses.replace(recipe, dialect=dialect))
+    found = predict_file(args.file, recipe, cert.weights, array=args.array, copy=args.copy)
+    report.note(found.notes)
+    text = to_csv(found.copied | {"prediction": found.classes})
+    if args.out:
+        write_text(args.out, text)
+    if args.json:
+        result = {"bound": cert.bound, "predictions": found.classes, "columns": found.copied}
+        print(json.dumps(result | {"notes": found.notes}))
+    elif not args.out:
+        sys.stdout.buffer.write(text.encode())
+
+
+def verify(args: Namespace) -> None:
+    cert, recipe = _load(args.saved)
+    recipe = _recipe(args, recipe)
+    if recipe.pool is None:
+        sample = read_votes(args.file, recipe, ignore=args.ignore, keep=args.keep)
+    else:
+        sample = fitted.read_fitted(args.file, recipe)
+    verifying.verify(cert, sample.votes)
+    report.note(sample.notes)
+    if args.json:
+        print(json.dumps({"verified": True, "bound": cert.bound, "delta": cert.delta}))
+    else:
+        print(f"Verified: the certificate matches the file.\n\n{report.statement(cert)}")
+
+
+def _search(args: Namespace, votes: Votes, prior: Floats | None) -> Certificate:
+    import jax
+
+    from avgbound_jax._certificates import learn as learning
+
+    options = {"delta": args.delta, "method": args.method, "prior_fraction": args.prior_fraction}
+    return learning.learn(jax.random.key(args.seed), votes, prior=prior, **options)
+
+
+def _finish(args: Namespace, cert: Certificate, sample: Sample) -> None:
+    """Prints the result, and then saves it, so that a full disk does not lose both."""
+    test_error = None if sample.test is None else sample.test.error(cert.weights)
+    if args.json:
+        remarks = {"n_voters": len(cert.weights), "test_error": test_error, "notes": sample.notes}
+        print(saved.dumps(cert, sample.recipe, **remarks), end="")
+    else:
+        print(report.summary(cert, _voter_names(sample), test_error))
+    if args.out:
+        write_text(args.out, saved.dumps(cert, sample.recipe))
+
+
+def _voter_names(sample: Sample) -> list[str]:
+    recipe = sample.recipe
+    if recipe.pool and not recipe.trees:
+        return fitted.load_pool(recipe).rules(recipe.classes)
+    kind = "tree" if recipe.trees else "voter"
+    return list(recipe.columns or (f"{kind} {j}" for j in range(sample.votes.n_voters)))
+
+
+def _read_voters(args: Namespace) -> Sample:
+    recipe = _recipe(args, Recipe(abstain=args.abstain))
+    return read_votes(args.file, recipe, ignore=args.ignore, keep=args.keep)
+
+
+def _masses(source: str | None, sample: Sample) -> Floats | None:
+    return None if source is None else read_weights(source, sample.recipe.columns)
+
+
+def _recipe(args: Namespace, recipe: Recipe) -> Recipe:
+    """`recipe`, overruled by the options that were given."""
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    dialect = {f.name: given[f.name] for f in dataclasses.fields(Dialect) if f.name in given}
+    rest = {name: given[name] for name in ("label", "positive") if name in given}
+    return dataclasses.replace(
+        recipe, dialect=dataclasses.replace(recipe.dialect, **dialect), **rest
+    )
+
+
+def _load(path: Path) -> tuple[Certificate, Recipe]:
+    cert, recipe = saved.load(path)
+    if cert.prior is None:
+        raise FileError(path, "this certificate is for linear voters, which only Python can apply")
+    if recipe is not None and recipe.pool is not None:
+        try:
+            fitted.load_pool(recipe)
+        except ValueError as error:
+            raise FileError(path, f"the vote is damaged: {error}") from None
+    return cert, recipe or Recipe()
+
+
+def _check_out(out: Path | None, *inputs: Path | str | None) -> None:
+    """Refuses, before any long work, an output that cannot be written or would replace an input."""
+    if out is None:
+        return
+    if out.is_dir():
+        raise FileError(out, "--out must name a file, and this is a folder")
+    if not out.parent.is_dir():
+        raise FileError(out.parent, "there is no such folder for --out")
+    sources = [str(source) for source in inputs if source is not None]
+    sources += [source.rpartition(":")[0] for source in sources]  # As in FILE.npz:ARRAY.
+    if out.is_file() and any(os.path.exists(s) and out.samefile(s) for s in sources):
+        raise FileError(out, "--out would overwrite an input: choose another name")

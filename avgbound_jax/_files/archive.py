@@ -1,0 +1,58 @@
+"""Voters' predictions in an .npz file."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from avgbound_jax._certificates.ballots import Votes
+from avgbound_jax._certificates.votes import hard_votes, real_votes
+from avgbound_jax._files import arrays
+from avgbound_jax._files.disk import FileError
+from avgbound_jax._files.sample import Recipe, Sample, with_positive
+from avgbound_jax._files.table import listed
+
+_TEST_ARRAYS = ("test_predictions", "test_labels")
+_MASK = re.compile("held|hold|oob|bag|mask", re.IGNORECASE)
+
+
+def read_archive(path: Path, recipe: Recipe) -> Sample:
+    """The votes in `predictions`, `labels` and `heldout`, and in the test arrays if present."""
+    names = arrays.array_names(path)
+    label = "labels" if recipe.label == "label" and "label" not in names else recipe.label
+    wanted = ["predictions", label, *{"heldout"}.intersection(names)]
+    predictions, labels, *heldout = arrays.read_arrays(path, wanted)
+    others = [name for name in names if name not in (*wanted, *_TEST_ARRAYS)]
+    # Without its mask, a bagged vote would be certified on its own training rows.
+    if not heldout and (masks := list(filter(_MASK.search, others))):
+        problem = f"{masks[0]!r} looks like an out-of-bag mask: call it 'heldout', or remove it"
+        raise FileError(path, problem)
+    if recipe.positive is not None:
+        recipe = with_positive(path, recipe, np.unique(labels).astype(str).tolist())
+    votes = _votes(path, recipe, predictions, labels, *heldout)
+    tested = set(_TEST_ARRAYS) <= set(names)
+    test = _votes(path, recipe, *arrays.read_arrays(path, _TEST_ARRAYS)) if tested else None
+    if test is not None and test.n_voters != votes.n_voters:
+        raise FileError(path, f"test_predictions must have {votes.n_voters} voters too")
+    return Sample(votes, recipe, [f"left out the arrays {listed(others)}"] * bool(others), test)
+
+
+def _votes(
+    path: Path,
+    recipe: Recipe,
+    values: np.ndarray,
+    labels: np.ndarray,
+    heldout: np.ndarray | None = None,
+) -> Votes:
+    try:
+        if recipe.positive is not None:
+            return real_votes(values, labels.astype(str), positive=recipe.positive, heldout=heldout)
+        if values.dtype.kind == "f" and _fractional(values) and not _fractional(labels):
+            raise ValueError("predictions are not classes: for numbers in [-1, 1] pass --positive")
+        return hard_votes(values, labels, heldout=heldout)
+    except (TypeError, ValueError) as error:
+        raise FileError(path, str(error)) from None
+
+
+def _fractional(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f" and bool((values > np.floor(values)).any())

@@ -1,0 +1,82 @@
+"""NumPy's files, read within a limit and never unpickled."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Collection
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from avgbound_jax._files.disk import FileError
+from avgbound_jax._files.table import listed
+
+MAX_ENTRIES = 200_000_000
+MAX_ARRAY_BYTES = 2**31
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError)
+
+
+def is_archive(path: Path) -> bool:
+    """Whether `path` is an .npz file, whatever it is called."""
+    return bool(array_names(path))
+
+
+def array_names(path: Path) -> list[str]:
+    """The names of the arrays in an archive; none for any other file."""
+    if not path.is_file():  # Looking into a pipe would use it up.
+        return []
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+    except zipfile.BadZipFile:
+        return []
+
+
+def read_arrays(path: Path, names: Collection[str]) -> list[np.ndarray]:
+    """The named arrays of an .npz file."""
+    found = array_names(path)
+    for name in names:
+        if name not in found:
+            raise FileError(path, f"no array is called {name!r}; it has {listed(found)}")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return [_read(path, archive.open(f"{name}.npy"), repr(name)) for name in names]
+    except zipfile.BadZipFile as error:
+        raise FileError(path, f"the archive is damaged ({error})") from None
+
+
+def read_array(path: Path) -> np.ndarray:
+    """The array of an .npy file."""
+    return _read(path, path.open("rb"), "the array")
+
+
+def _read(path: Path, file: IO[bytes], name: str) -> np.ndarray:
+    """Checks the array's header before any memory is taken for it. Closes `file`."""
+    with file:
+        try:
+            old = npy.read_magic(file) == (1, 0)
+            shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
+                file
+            )
+            problem = _problem(math.prod(shape), dtype)
+            if problem is None:
+                file.seek(0)
+                return npy.read_array(file, allow_pickle=False)
+        except _DAMAGE as error:
+            problem = f"is damaged ({error})"
+    raise FileError(path, f"{name} {problem}")
+
+
+def _problem(size: int, dtype: np.dtype) -> str | None:
+    if dtype.hasobject:
+        return "holds pickled objects, which are never loaded: save it with .astype(str)"
+    if dtype.kind not in "biufSU":
+        return f"must hold numbers, booleans or text, not {dtype}"
+    if size > MAX_ENTRIES:
+        return f"has {size:,} entries, where the limit is {MAX_ENTRIES:,}"
+    if size * dtype.itemsize > MAX_ARRAY_BYTES:
+        return f"takes more than {MAX_ARRAY_BYTES >> 30} GiB, which is the limit"
+    return None

@@ -1,0 +1,86 @@
+"""What the text of one cell means."""
+
+import decimal
+import re
+import unicodedata
+from collections.abc import Iterable
+
+MISSING = ("NA", "N/A", "NaN", "NULL", "<NA>", "?")
+
+_SPREADSHEET_ERROR = re.compile(r"#(n/a|div/0!|value!|ref!|name\?|num!|null!|spill!|calc!)")
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+
+
+def _pattern(mark: str, groups: str) -> re.Pattern[str]:
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+"
+    return re.compile(rf"[+-]?(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d{{1,3}})?")
+
+
+_NUMBERS = {".": _pattern(".", ", '’"), ",": _pattern(",", ". '’")}
+_TO_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
+
+
+def tidy(text: str) -> str:
+    """`text` without the differences that nobody can see."""
+    if text.isascii():
+        return text.replace("\0", "").strip()
+    return unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
+
+
+def fold(text: str) -> str:
+    """`text` without letter case, the width of its characters, or runs of spaces."""
+    plain = unicodedata.normalize("NFKC", text).casefold().replace("−", "-")
+    return " ".join(plain.split())
+
+
+def numeral(text: str, mark: str) -> str | None:
+    """The number in `text` as Python would read it, given the decimal mark; None if no number."""
+    if mark == "." and _PLAIN_NUMBER.fullmatch(text):
+        return text
+    text = fold(text)
+    return text.translate(_TO_PLAIN[mark]) if _NUMBERS[mark].fullmatch(text) else None
+
+
+def decimal_mark(texts: Iterable[str]) -> str:
+    """The mark that more of `texts` need. Raises `ValueError` where either would do."""
+    lead, undecided = 0, None
+    for text in texts:
+        point, comma = numeral(text, "."), numeral(text, ",")
+        lead += (point is not None) - (comma is not None)
+        if point and comma and "," in text:
+            undecided = text
+    if lead == 0 and undecided:
+        raise ValueError(
+            f"{undecided!r} may hold a decimal comma or a thousands comma: "
+            "pass --decimal comma or --decimal point"
+        )
+    return "," if lead < 0 else "."
+
+
+def key(text: str, mark: str = ".") -> str:
+    """One spelling for all that mean the same: Yes and yes, or 1, +1 and 1.0."""
+    number = numeral(text, mark)
+    if number is None:
+        return fold(text)
+    exact = decimal.Context(prec=len(number))
+    return f"{exact.plus(exact.normalize(decimal.Decimal(number))):f}"
+
+
+def is_missing(text: str, spellings: Iterable[str]) -> bool:
+    """Whether `text` is empty, a spreadsheet's error, or one of the folded `spellings`."""
+    text = fold(text)
+    return not text or text in spellings or bool(_SPREADSHEET_ERROR.fullmatch(text))
+
+
+def as_text(text: str) -> str:
+    """`text`, marked with an apostrophe if a spreadsheet would run it as a formula."""
+    start = unicodedata.normalize("NFKC", text).lstrip(" ")
+    harmless = _PLAIN_NUMBER.fullmatch(text.replace(",", ".", 1)) or text in ("+", "-")
+    return f"'{text}" if start.startswith(_FORMULA_STARTS) and not harmless else text
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever would steer a terminal written as an escape."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,63 @@
+"""The classes that a table's cells name, however each is spelled."""
+
+import collections
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avgbound_jax._files import cells
+from avgbound_jax._files.table import Table
+
+# Spellings that may well be different classes: a and A, 01 and 1, 1.10 and 1.1.
+_FRAGILE = re.compile(r"(?!no$|ok$)[^\W\d]{1,2}|0\d+|\d+\.\d*[1-9]0+", re.IGNORECASE)
+
+
+def read_classes(table: Table, known: Sequence[str] = ()) -> tuple[NDArray[np.integer], list[str]]:
+    """Each cell's place among the classes, and their names: those `known`, then the others.
+
+    The others go by their commonest spelling, in the order in which `hard_votes` would put them.
+    """
+    keys = [table.key(text) for text in table.texts]
+    counts = np.bincount(table.codes.ravel(), minlength=len(keys))
+    spelling = {keys[code]: table.texts[code] for code in np.argsort(counts, kind="stable")}
+    names = {_saved_key(table, name): name for name in known}
+    for key in sorted(spelling.keys() - names.keys(), key=lambda key: _order(key, spelling[key])):
+        # A number is written plainly, 1 for 1.0, unless it is a code such as 007.
+        names[key] = key if _is_number(key) and not spelling[key].isdigit() else spelling[key]
+    place = {key: index for index, key in enumerate(names)}
+    places = np.array([place[key] for key in keys], np.min_scalar_type(len(names)))
+    return places[table.codes], list(names.values())
+
+
+def check_labels(labels: Table) -> None:
+    """Refuses a one-column table with a gap, or with two spellings that may be two classes."""
+    labels.refuse(
+        labels.missing[labels.codes],
+        "is a missing label: fill it in or delete the row (--missing says which values are gaps)",
+    )
+    spellings = collections.defaultdict(list)
+    for text in labels.texts:
+        spellings[labels.key(text)].append(text)
+    for first, second, *rest in (texts for texts in spellings.values() if len(texts) > 1):
+        if labels.dialect.match is None and any(map(_FRAGILE.fullmatch, [first, second, *rest])):
+            raise labels.error(
+                f"the labels hold both {first!r} and {second!r}: pass --match exact if these are "
+                "two classes, or --match loose if they are one"
+            )
+        if not cells.numeral(first, labels.mark):
+            labels.notes.append(f"read the labels {first!r} and {second!r} as one class")
+
+
+def _saved_key(table: Table, name: str) -> str:
+    """A saved number has a decimal point, whatever the table's mark."""
+    return name if table.dialect.match == "exact" else cells.key(name)
+
+
+def _is_number(key: str) -> bool:
+    return cells.numeral(key, ".") == key
+
+
+def _order(key: str, spelling: str) -> tuple[bool, float, str]:
+    return (False, float(key), spelling) if _is_number(key) else (True, 0, spelling)

@@ -1,0 +1,69 @@
+"""A saved vote applied to a file of new rows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from avgbound_jax._certificates.certificate import Floats
+from avgbound_jax._files import arrays, fitted, screening, voters
+from avgbound_jax._files.disk import FileError
+from avgbound_jax._files.reader import read_table
+from avgbound_jax._files.sample import Recipe
+from avgbound_jax._files.table import Table
+
+_BY_POSITION = "the voters are matched by position, since {} has no names for them"
+
+
+class Predictions(NamedTuple):
+    """The vote's `classes`, one a row; the `copied` columns; and `notes` on the reading."""
+
+    classes: list[str]
+    copied: dict[str, list[str]]
+    notes: list[str]
+
+
+def predict_file(
+    path: Path, recipe: Recipe, weights: Floats, *, array: str, copy: Sequence[str]
+) -> Predictions:
+    """The vote on a table of features or of voters, or on one `array` of an .npz file."""
+    if arrays.is_archive(path):
+        if recipe.pool or copy:
+            raise FileError(path, "a fitted vote, and --copy, need a table and not an .npz file")
+        return _on_archive(path, recipe, weights, array)
+    names = list(fitted.needed_columns(recipe)) if recipe.pool else recipe.columns
+    table = read_table(path, recipe.dialect, names or [recipe.label])
+    screening.check_rows(table)
+    if recipe.pool:
+        classes = fitted.vote_on_features(table, recipe, weights)
+    else:
+        columns = _voter_columns(table, recipe, len(weights), copy)
+        classes = voters.vote_on_table(table.take(columns), recipe, weights)
+    copied = {
+        table.names[column]: [table.texts[code] for code in table.codes[:, column]]
+        for column in map(table.column, copy)
+    }
+    if "prediction" in copied:
+        raise table.error("--copy cannot take 'prediction', which names the output's own column")
+    return Predictions(classes, copied, table.notes)
+
+
+def _voter_columns(table: Table, recipe: Recipe, n_voters: int, copy: Sequence[str]) -> list[int]:
+    if recipe.columns is not None:
+        return [table.column(name) for name in recipe.columns]
+    columns = screening.input_columns(table, table.find(recipe.label), copy, ())
+    if len(columns) != n_voters:
+        raise table.error(
+            f"the vote has {n_voters:,} unnamed voters, and the table {len(columns):,}"
+        )
+    table.notes.append(_BY_POSITION.format("the saved vote"))
+    return columns
+
+
+def _on_archive(path: Path, recipe: Recipe, weights: Floats, array: str) -> Predictions:
+    (values,) = arrays.read_arrays(path, [array])
+    if values.shape[1:] != weights.shape:
+        raise FileError(
+            path, f"{array!r} must have shape (rows, {len(weights)}), got {values.shape}"
+        )
+    notes = [] if recipe.columns is None else [_BY_POSITION.format("an .npz file")]
+    return Predictions(voters.vote_on_array(values, recipe, weights), {}, notes)

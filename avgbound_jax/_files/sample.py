@@ -1,0 +1,70 @@
+"""A labelled sample from a file, and the recipe that reads it again."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from avgbound_jax._certificates.ballots import Votes
+from avgbound_jax._certificates.certificate import Integers
+from avgbound_jax._files import cells, screening
+from avgbound_jax._files.classes import check_labels
+from avgbound_jax._files.disk import FileError
+from avgbound_jax._files.reader import read_table
+from avgbound_jax._files.table import Dialect, Table, listed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How a file gave a certificate's votes, so that they can be made again or on new rows.
+
+    Attributes:
+        label: the column or array of true labels.
+        columns: the columns of the voters, or of the features; None for an array.
+        classes: the classes, as `predict` spells them.
+        dialect: how the text was read.
+        positive: the class that real-valued voters mean by +1.
+        abstain: whether a voter's missing cell is an abstention.
+        pool: for a fitted vote, the stumps, as `StumpPool.to_dict` gives them.
+        trees: for a fitted vote of trees, their nodes, which ask the stumps' questions.
+        set_aside: for a fitted vote, the rows that placed the voters, counting from 0.
+    """
+
+    label: str = "label"
+    columns: tuple[str, ...] | None = None
+    classes: tuple[str, ...] = ()
+    dialect: Dialect = dataclasses.field(default_factory=Dialect)
+    positive: str | None = None
+    abstain: bool = False
+    pool: dict[str, Any] | None = None
+    trees: tuple[Integers, ...] | None = None
+    set_aside: Integers | None = None
+
+
+class Sample(NamedTuple):
+    """A file's `votes`, their `recipe`, `notes` on the reading, and votes on `test` rows."""
+
+    votes: Votes
+    recipe: Recipe
+    notes: list[str]
+    test: Votes | None = None
+
+
+def read_labelled(path: Path, recipe: Recipe) -> tuple[Table, int]:
+    """A table whose rows are all labelled data, and its label's column."""
+    table = read_table(path, recipe.dialect, [recipe.label])
+    label = table.column(recipe.label)
+    screening.check_rows(table)
+    check_labels(table.take([label]))
+    return table, label
+
+
+def with_positive(path: Path, recipe: Recipe, classes: Sequence[str]) -> Recipe:
+    """The recipe with its positive class spelled as the labels spell it."""
+    wanted = str(recipe.positive)
+    same = [name for name in classes if cells.key(name) == cells.key(wanted)]
+    if not same and len(classes) > 1:
+        raise FileError(path, f"--positive {wanted!r} is not among the labels {listed(classes)}")
+    positive = same[0] if len(same) == 1 else wanted
+    return dataclasses.replace(recipe, classes=tuple(classes), positive=positive)

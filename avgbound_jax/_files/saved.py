@@ -1,0 +1,94 @@
+"""Certificates and votes as versioned JSON."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from avgbound_jax._certificates.certificate import Certificate
+from avgbound_jax._files.disk import FileError, read_text, write_text
+from avgbound_jax._files.records import from_json, to_json
+from avgbound_jax._files.sample import Recipe
+
+FORMAT, VERSION = "avgbound certificate", 1
+
+# What `--json` prints beside the certificate. Nothing vouches for these, so loading drops them.
+_REMARKS = ("n_voters", "test_error", "notes")
+
+
+def save_certificate(certificate: Certificate, path: str | os.PathLike[str]) -> None:
+    """Writes a certificate as versioned JSON, all at once or not at all.
+
+    Every number is kept exactly, so `load_certificate` gives back an equal certificate.
+
+    >>> import tempfile
+    >>> import avgbound_jax as ab
+    >>> votes = ab.hard_votes([["cat", "cat", "dog"]] * 100, ["cat"] * 100)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save_certificate(ab.certify(votes), f"{folder}/vote.json")
+    ...     load_certificate(f"{folder}/vote.json") == ab.certify(votes)
+    True
+    """
+    if not isinstance(certificate, Certificate):
+        raise TypeError(f"the first argument must be a Certificate, got {certificate!r:.60}")
+    write_text(Path(path), dumps(certificate))
+
+
+def load_certificate(path: str | os.PathLike[str]) -> Certificate:
+    """Reads what `save_certificate` or the command line wrote. Only `verify` shows that it holds.
+
+    Raises:
+        ValueError: if the file is damaged, or comes from a later version of the format.
+    """
+    return load(Path(path))[0]
+
+
+def dumps(certificate: Certificate, recipe: Recipe | None = None, **remarks: Any) -> str:
+    """The text of a saved file, with one line an entry."""
+    entries = {"format": FORMAT, "version": VERSION, **to_json(certificate), **remarks}
+    if recipe is not None:
+        entries["recipe"] = to_json(recipe)
+    lines = [f'  "{name}": {json.dumps(item, allow_nan=False)}' for name, item in entries.items()]
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def load(path: Path) -> tuple[Certificate, Recipe | None]:
+    """A saved certificate, and its recipe if the command line saved it."""
+    entries = _parse(path)
+    if not isinstance(entries, dict) or entries.pop("format", None) != FORMAT:
+        raise FileError(path, "this JSON is not a saved certificate")
+    version = entries.pop("version", None)
+    if type(version) is not int or version < 1:
+        raise FileError(path, "the certificate is damaged: it names no version of the format")
+    if version > VERSION:
+        problem = f"this is version {version} of the format, and this release reads up to {VERSION}"
+        raise FileError(path, f"{problem}: upgrade avgbound_jax")
+    recipe = entries.pop("recipe", None)
+    entries = {name: item for name, item in entries.items() if name not in _REMARKS}
+    try:
+        certificate = from_json(Certificate, entries)
+        return certificate, None if recipe is None else from_json(Recipe, recipe, "recipe")
+    except (ValueError, OverflowError) as error:
+        raise FileError(path, f"the certificate is damaged: {error}") from None
+
+
+def _parse(path: Path) -> Any:
+    text = read_text(path)
+    try:
+        return json.loads(text, parse_constant=_no_constant, object_pairs_hook=_no_repeats)
+    except (ValueError, RecursionError) as error:
+        began = text.lstrip().startswith("{")
+        problem = "the certificate is damaged" if began else "this is not a saved certificate"
+        raise FileError(path, f"{problem}: {error}" if began else problem) from None
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A repeated entry would show a reader one bound and give `verify` another."""
+    entries = dict(pairs)
+    if len(entries) < len(pairs):
+        raise ValueError("an entry is repeated")
+    return entries

@@ -1,0 +1,105 @@
+"""Rows and columns that are not data: indexes, identifiers, totals and copies of the label."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+
+from avgbound_jax._files import cells
+from avgbound_jax._files.table import NO_HEADER, Table, listed
+
+# What pandas and readr call a column that had no name.
+_UNNAMED = re.compile(r"|unnamed: \d+(\.\d+)?|\.\.\.1")
+_IDENTIFIER = re.compile(r"(.*[ _.-])?(id|uuid)|idx|index|level_0|row|row[ _.]?(names?|number)|#")
+_SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|(sum|mean|average|avg|accuracy|count):?")
+
+# Below this many rows, real data may follow any pattern by chance.
+ENOUGH_ROWS = 10
+
+
+def check_rows(table: Table) -> None:
+    """Refuses a first row of data that passed for the header, and a last row that sums up."""
+    if table.dialect.header and _header_is_data(table):
+        raise table.error(f"the header {listed(table.names)} looks like data: add names{NO_HEADER}")
+    if len(table.codes) > 2 and _ends_in_summary(table):
+        raise table.error("this row seems to sum up the others: delete it, or move it up", -1)
+
+
+def input_columns(
+    table: Table, label: int | None, ignore: Collection[str], keep: Collection[str]
+) -> list[int]:
+    """The columns that hold voters or features, with a note on each that is left out unasked."""
+    left_out = {label, *map(table.column, ignore)}
+    kept = set(map(table.column, keep))
+    chosen = []
+    for column, name in enumerate(table.names):
+        if column in left_out:
+            continue
+        reason = None if column in kept else _why_not_input(table, column)
+        if reason is None:
+            table.column(name)  # Refuses a name that two columns share.
+            chosen.append(column)
+        elif name or reason != "is empty":
+            table.notes.append(f"left out column {column + 1}, {name!r}, which {reason}")
+    if not chosen:
+        raise table.error("the table has no column beside the label")
+    return chosen
+
+
+def copy_error(table: Table, name: str) -> ValueError:
+    return table.error(
+        f"column {name!r} copies the label: pass --ignore {name!r}, "
+        f"or --keep {name!r} if it will be known for new rows too"
+    )
+
+
+def _why_not_input(table: Table, column: int) -> str | None:
+    name, codes = cells.fold(table.names[column]), table.codes[:, column]
+    if not table.texts[codes[0]] and (codes == codes[0]).all() and _UNNAMED.fullmatch(name):
+        return "is empty"
+    if _UNNAMED.fullmatch(name):
+        if all(_UNNAMED.fullmatch(cells.fold(before)) for before in table.names[:column]):
+            return "is an index"
+        raise table.error(f"column {column + 1} holds values but has no name: give it one")
+    if _IDENTIFIER.fullmatch(name) and len(np.unique(codes)) > max(2, 0.9 * len(codes)):
+        return "identifies the rows (--keep keeps it)"
+    if len(codes) >= ENOUGH_ROWS and _counts_up([table.texts[code] for code in codes[:1000]]):
+        return "counts the rows (--keep keeps it)"
+    return None
+
+
+def _counts_up(texts: list[str]) -> bool:
+    if not (texts[0].isdecimal() and len(texts[0]) < 20):
+        return False
+    return all(
+        text.lstrip("0") == str(n).lstrip("0") for n, text in enumerate(texts, int(texts[0]))
+    )
+
+
+def _header_is_data(table: Table) -> bool:
+    """Whether each name is a number or a value of its own column, other than 0, 1, 2 and so on."""
+    named = [(column, name) for column, name in enumerate(table.names) if name]
+    for column, name in named:
+        values = (table.texts[code] for code in np.unique(table.codes[:, column]))
+        if not _is_number(name) and name not in values:
+            return False
+    return not (len(named) > 2 and _counts_up([name for _, name in named]))
+
+
+def _ends_in_summary(table: Table) -> bool:
+    """Whether the last row holds a new word such as Total, or the sums or means of the rest."""
+    above, last = table.codes[:-1], table.codes[-1]
+    new = np.flatnonzero(~(above == last).any(axis=0))
+    if any(_SUMMARY.fullmatch(cells.fold(table.texts[code])) for code in last[new]):
+        return True
+    if len(above) < ENOUGH_ROWS:
+        return False
+    values = table.numbers[table.codes[:, new]]
+    values = values[:, np.isfinite(values[-1])]
+    sums = np.nansum(values[:-1], axis=0)
+    matches = [np.isclose(values[-1], guess, 1e-4, 0).sum() for guess in (sums, sums / len(above))]
+    return bool(max(matches) >= max(2, values.shape[1] - 1))
+
+
+def _is_number(text: str) -> bool:
+    return bool(cells.numeral(text, ".") or cells.numeral(text, ","))

@@ -1,0 +1,86 @@
+"""Voters' predictions, from a table with a column a voter or from an .npz file."""
+
+import dataclasses
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from avgbound_jax._certificates.certificate import Floats
+from avgbound_jax._certificates.votes import hard_votes, majority_vote, real_votes
+from avgbound_jax._files import arrays, screening
+from avgbound_jax._files.archive import read_archive
+from avgbound_jax._files.classes import read_classes
+from avgbound_jax._files.disk import FileError
+from avgbound_jax._files.sample import Recipe, Sample, read_labelled, with_positive
+from avgbound_jax._files.strays import check_voters
+from avgbound_jax._files.table import Table, listed
+
+
+def read_votes(
+    path: Path, recipe: Recipe, *, ignore: Collection[str] = (), keep: Collection[str] = ()
+) -> Sample:
+    """The votes in a file. What `recipe` leaves open is filled in from the file."""
+    if arrays.is_archive(path):
+        if ignore or keep:
+            raise FileError(path, "--ignore and --keep name a table's columns, and this is an npz")
+        return read_archive(path, recipe)
+    table, label = read_labelled(path, recipe)
+    if recipe.columns is None:
+        columns = screening.input_columns(table, label, ignore, keep)
+        recipe = dataclasses.replace(recipe, columns=tuple(table.names[c] for c in columns))
+    else:
+        columns, keep = [table.column(name) for name in recipe.columns], recipe.columns
+    if recipe.positive is not None:
+        return _real_sample(table.take(columns), table.take([label]), recipe)
+    cast = table.take([*columns, label])
+    codes, classes = read_classes(_without_gaps(cast, recipe))
+    check_voters(cast, codes, classes, keep)
+    votes = hard_votes(codes[:, :-1], codes[:, -1])
+    return Sample(votes, dataclasses.replace(recipe, classes=tuple(classes)), table.notes)
+
+
+def vote_on_table(voters: Table, recipe: Recipe, weights: Floats) -> list[str]:
+    """The vote's class on each row of a table that holds just the voters."""
+    if recipe.positive is not None:
+        return vote_on_array(_outputs(voters, recipe), recipe, weights)
+    codes, classes = read_classes(_without_gaps(voters, recipe), recipe.classes)
+    if recipe.classes and (unknown := classes[len(recipe.classes) :]):
+        voters.notes.append(f"the certified rows had no {listed(unknown)}")
+    return [classes[code] for code in majority_vote(codes, weights)]
+
+
+def vote_on_array(predictions: np.ndarray, recipe: Recipe, weights: Floats) -> list[str]:
+    """The vote's class on each row of (m, M) predictions."""
+    if recipe.positive is None:
+        return majority_vote(predictions, weights).astype(str).tolist()
+    negative = next((c for c in recipe.classes if c != recipe.positive), f"not {recipe.positive}")
+    margins = real_votes(predictions, np.ones(len(predictions))).margins(weights)
+    return [recipe.positive if margin > 0 else negative for margin in margins]
+
+
+def _without_gaps(table: Table, recipe: Recipe) -> Table:
+    """The table with every missing cell made empty, which no label is."""
+    if not recipe.abstain:
+        remedy = "is missing: fill it in, or pass --abstain to count it as a wrong vote"
+        table.refuse(table.missing[table.codes], remedy)
+    texts = ["" if gap else text for text, gap in zip(table.texts, table.missing, strict=True)]
+    return dataclasses.replace(table, texts=texts)
+
+
+def _outputs(voters: Table, recipe: Recipe) -> Floats:
+    """Real-valued voters' outputs. An abstention is 0."""
+    voters = _without_gaps(voters, recipe)
+    outputs = np.where(voters.missing, 0, voters.numbers)[voters.codes]
+    voters.refuse(~(abs(outputs) <= 1), "is not a number in [-1, 1], as --positive requires")
+    return outputs
+
+
+def _real_sample(voters: Table, labels: Table, recipe: Recipe) -> Sample:
+    codes, classes = read_classes(labels)
+    truth = np.array(classes, object)[codes[:, 0]]
+    recipe = with_positive(labels.path, recipe, classes)
+    outputs = _outputs(voters, recipe)
+    if outputs.min() >= 0:
+        voters.notes.append("no output is negative: give a probability p as 2p - 1")
+    return Sample(real_votes(outputs, truth, positive=recipe.positive), recipe, voters.notes)
