@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from avgbound_jax._learners.labelled import labelled_rows
 from avgbound_jax._primitives import checks
 
 
@@ -41,22 +42,18 @@ def gibbs(
     >>> [round(float(weight), 3) for weight in vote.weights]
     [0.731, 0.269]
     """
-    outputs = checks.outputs(outputs)
-    n_rows, n_voters = outputs.shape
+    outputs, labels, mask = labelled_rows(outputs, labels, mask)
     checks.rank("temperature", temperature)
-    return _gibbs(
-        outputs,
-        checks.labels(labels, n_rows).astype(outputs.dtype),
-        checks.positive("temperature", temperature).astype(outputs.dtype),
-        checks.prior(prior, n_voters).astype(outputs.dtype),
-        checks.mask(mask, n_rows),
-    )
+    temperature = checks.positive("temperature", temperature).astype(labels.dtype)
+    prior = checks.prior(prior, outputs.shape[1]).astype(labels.dtype)
+    return _gibbs(outputs, labels, temperature, prior, mask)
 
 
 @jax.jit
 def _gibbs(
     outputs: Array, labels: Array, temperature: Array, prior: Array, mask: Array
 ) -> GibbsVote:
+    outputs = checks.outputs(outputs).astype(labels.dtype)
     agreement = jnp.where(mask[:, None], labels[:, None] * outputs, 0).sum(0) / mask.sum()
     errors = (1 - agreement) / 2
     # Measuring from the best voter in the prior's support keeps a tiny temperature finite.

@@ -1,5 +1,7 @@
 """The paper's example: a pool of independent voters that are all equally good."""
 
+import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -34,10 +36,34 @@ def toy_problem(
     checks.count("n_voters", n_voters)
     checks.rank("margin", margin)
     margin = checks.where_valid("margin", margin, lambda x: abs(x) <= 1, "lie in [-1, 1]")
+    return _draw(key, margin, int(n_rows), int(n_voters))
+
+
+@functools.partial(jax.jit, static_argnames=("n_rows", "n_voters"))
+def _draw(key: Array, margin: Array, n_rows: int, n_voters: int) -> ToyProblem:
     label_key, voter_key = jax.random.split(key)
-    # Drawing in float32 gives a key the same sample whatever the caller's precision.
-    labels = jnp.where(jax.random.uniform(label_key, (n_rows,), "float32") < 0.5, 1, -1)
-    draws = jax.random.uniform(voter_key, (n_rows, n_voters), "float32")
-    agreement = jnp.where(draws < (1 + margin) / 2, 1, -1) + 0 * margin
-    labels = labels.astype(margin.dtype)
-    return ToyProblem(labels[:, None] * agreement, labels)
+    one = 1 + 0 * margin  # NaN for a bad margin
+    labels = jnp.where(jax.random.bits(label_key, (n_rows,), "uint8") & 1, one, -one)
+    words = _biased_bits(voter_key, (1 + margin) / 2, (math.ceil(n_rows / 32), 1, n_voters))
+    right = (words >> jnp.arange(32, dtype=words.dtype)[:, None]) & 1
+    right = right.astype(bool).reshape(-1, n_voters)[:n_rows]
+    return ToyProblem(jnp.where(right, labels[:, None], -labels[:, None]), labels)
+
+
+def _biased_bits(key: Array, chance: Array, shape: tuple[int, ...]) -> Array:
+    """32-bit words whose bits are each 1 with probability `chance`.
+
+    Every bit tosses a coin until heads, which takes i tosses with probability 2⁻ⁱ, and becomes the
+    i-th binary digit of `chance`. At 0.75 that is two random bits a draw in place of 32.
+    """
+
+    def toss(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        key, digits, waiting, ones = state
+        key, toss_key = jax.random.split(key)
+        heads, digit = jax.random.bits(toss_key, shape, "uint32"), digits >= 0.5
+        ones = jnp.where(digit, ones | (waiting & heads), ones)
+        return key, 2 * digits - digit, waiting & ~heads, ones
+
+    none = jnp.zeros(shape, "uint32")
+    start = key, chance, ~none, none
+    return jax.lax.while_loop(lambda state: (state[1] > 0) & state[2].any(), toss, start)[-1]

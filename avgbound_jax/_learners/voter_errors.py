@@ -1,0 +1,49 @@
+"""Two ways to keep every voter's weighted error up to date while boosting."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+ROWS_AT_ONCE = 8
+
+_take = functools.partial(
+    jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False
+)
+
+
+class DenseLosses(NamedTuple):
+    """Each voter's loss (1 − y·h(x))/2 on each row, (m, M). A round is one matrix product."""
+
+    losses: Array
+
+    def errors(self, rows: Array, gains: Array, stale: Array) -> Array:
+        """Σᵢ rowsᵢ·lossᵢⱼ for each voter j, where `stale` is that sum for `rows - gains`."""
+        return jnp.matmul(rows, self.losses, precision="highest")
+
+
+class ByteLosses(NamedTuple):
+    """Losses of 0 or 1, a byte each. A round reads only the rows whose weight it raised.
+
+    Those are the rows that its voter got wrong. All terms are positive, so nothing cancels.
+    """
+
+    losses: Array
+
+    def errors(self, rows: Array, gains: Array, stale: Array) -> Array:
+        """As `DenseLosses.errors`."""
+        n_rows, raised = len(gains), gains > 0
+        size = n_rows + -n_rows % ROWS_AT_ONCE
+        places = jnp.where(raised, raised.cumsum() - 1, size)
+        indices = jnp.full(size, n_rows).at[places].set(jnp.arange(n_rows), mode="drop")
+        amounts = gains.at[indices].get(mode="fill", fill_value=0).reshape(-1, ROWS_AT_ONCE)
+        indices = indices.reshape(amounts.shape)
+
+        def add_group(group: Array, errors: Array) -> Array:
+            # Unrolled slices fuse into one pass over the voters; a gather would copy the rows.
+            pairs = zip(_take(indices, group), _take(amounts, group), strict=True)
+            return errors + sum(amount * _take(self.losses, row) for row, amount in pairs)
+
+        return jax.lax.fori_loop(0, -(-raised.sum() // ROWS_AT_ONCE), add_group, stale)
