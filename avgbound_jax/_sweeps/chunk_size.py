@@ -1,0 +1,59 @@
+"""How many seeds to run at once, judged from the traced program without compiling it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from jax.extend import core
+
+HOST_BYTES = 2**30
+CACHE_BYTES = 2**26  # A CPU spends much of a larger chunk's time on fresh pages of memory.
+SHARED_PART = 0.01  # Work that does not depend on the seed, as a part of a chunk's work.
+
+
+def seeds_at_once(trace: Callable[[int], core.Jaxpr], n_seeds: int, device: Any) -> int:
+    """The size of equal chunks that fit `device`, given the program for any number of seeds."""
+    if n_seeds == 1:
+        return 1
+    whole = trace(n_seeds)
+    if peak_bytes(whole) <= CACHE_BYTES:
+        return n_seeds
+    # What the seeds share is needed at any chunk size, so only the rest counts against memory.
+    single = trace(1)
+    seed_bytes = max(peak_bytes(whole) - peak_bytes(single), 1) / (n_seeds - 1)
+    size = (device.memory_stats() or {}).get("bytes_limit", 2 * HOST_BYTES) / 2 / seed_bytes
+    if device.platform == "cpu":
+        seed_work = max(_work(whole) - _work(single), 1) / (n_seeds - 1)
+        worth_sharing = (_work(single) - seed_work) / (SHARED_PART * seed_work)
+        size = min(size, max(CACHE_BYTES / seed_bytes, worth_sharing))
+    return math.ceil(n_seeds / math.ceil(n_seeds / max(int(size), 1)))
+
+
+def peak_bytes(jaxpr: core.Jaxpr) -> int:
+    """The most bytes alive at once if nothing were fused, which the compiler mostly improves on."""
+    last_use = {id(var): i for i, step in enumerate(jaxpr.eqns) for var in step.invars}
+    last_use |= {id(var): len(jaxpr.eqns) for var in jaxpr.outvars}
+    freed = [0] * (len(jaxpr.eqns) + 1)
+    alive = peak = 0
+    for i, step in enumerate(jaxpr.eqns):
+        inner = max(map(peak_bytes, core.jaxprs_in_params(step.params)), default=0)
+        peak = max(peak, alive + max(inner, sum(map(_bytes, step.outvars))))
+        for var in step.outvars:
+            alive += _bytes(var)
+            freed[last_use.get(id(var), i)] += _bytes(var)
+        alive -= freed[i]
+    return peak
+
+
+def _work(jaxpr: core.Jaxpr) -> int:
+    """Bytes computed in all. A loop of unknown length counts once."""
+    return sum(
+        step.params.get("length", 1) * sum(map(_work, core.jaxprs_in_params(step.params)))
+        or sum(map(_bytes, step.outvars))
+        for step in jaxpr.eqns
+        if step.primitive.name not in ("broadcast_in_dim", "iota")
+    )
+
+
+def _bytes(var: Any) -> int:
+    return var.aval.size * var.aval.dtype.itemsize if hasattr(var.aval, "dtype") else 0
