@@ -1,0 +1,94 @@
+"""What scikit-learn's decision trees recorded of their training rows."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from avgbound_jax._certificates.certificate import Floats
+from avgbound_jax.models._cuts import split_sign
+from avgbound_jax.models._ensemble import Codes, Sign, column, is_a
+from avgbound_jax.models._tallies import MAX_TREES, Tally, tally_sign
+
+_MAX_SPLITS = 5000
+
+
+class Member(NamedTuple):
+    """A fitted estimator inside an ensemble. `class_masses` and `tally` need it to be a tree.
+
+    Attributes:
+        model: the estimator.
+        classes: the ensemble's position for each of its classes; None for a regression tree.
+        features: the ensemble's column for each of its own; None for all in order.
+    """
+
+    model: Any
+    classes: Codes | None
+    features: Codes | None = None
+
+    def own(self, X: Any) -> Any:
+        return X if self.features is None else X[:, self.features]
+
+    def class_masses(self, n_classes: int) -> Floats:
+        """(nodes, C): the training rows' weight in each leaf, and 0 in the other nodes."""
+        nodes = self.model.tree_
+        masses = np.zeros((nodes.node_count, n_classes))
+        masses[:, self.classes] = nodes.value[:, 0] * nodes.weighted_n_node_samples[:, None]
+        return masses * (nodes.children_left < 0)[:, None]
+
+    def tally(self, X: Any, labels: Codes, n_classes: int) -> Tally:
+        """A row whose class has no weight in its leaf is moved to an added, empty leaf."""
+        nodes, leaves = self.model.tree_, self.model.tree_.apply(self.own(X))
+        if self.classes is not None:
+            possible = self.class_masses(n_classes)[leaves, labels] > 0
+            leaves = np.where(possible, leaves, nodes.node_count)
+        return Tally(leaves, np.append(nodes.n_node_samples * (nodes.children_left < 0), 0))
+
+
+def is_tree(model: Any) -> bool:
+    return is_a(model, "sklearn", "DecisionTreeClassifier")
+
+
+def cart_signs(
+    carts: Sequence[Member], X: Any, labels: Codes, n_classes: int, bags: Iterable[Codes] = ()
+) -> Iterator[Sign]:
+    """Signs from leaves and thresholds, for float32 X. `bags` are each tree's rows, if in order."""
+    carts = carts[:MAX_TREES]
+    tallies = [cart.tally(X, labels, n_classes) for cart in carts]
+    yield tally_sign(tallies, labels, by_class=carts[0].classes is not None)
+    in_bag = [
+        tally._replace(loads=np.bincount(bag, minlength=len(labels)) > 0)
+        for tally, bag in zip(tallies, bags, strict=False)
+    ]
+    yield tally_sign(in_bag, labels)
+    splits = itertools.islice(_splits(carts, X), _MAX_SPLITS)
+    yield split_sign(splits, _count_twins(X), len(labels))
+
+
+def _splits(carts: Sequence[Member], X: Any) -> Iterator[tuple[float, Floats, Any, Any]]:
+    @functools.cache
+    def values(feature: int) -> Floats:
+        return column(X, feature)
+
+    for cart in carts:
+        nodes, paths = cart.model.tree_, cart.model.tree_.decision_path(cart.own(X)).tocsc()
+        rows = np.split(paths.indices, paths.indptr[1:-1])
+        features = np.arange(X.shape[1]) if cart.features is None else cart.features
+        sides = zip(nodes.children_left, nodes.children_right, strict=True)
+        for cut, feature, (left, right) in zip(nodes.threshold, nodes.feature, sides, strict=True):
+            if left >= 0:
+                yield cut, values(features[feature]), rows[left], rows[right]
+
+
+def _count_twins(X: Any) -> int:
+    """How many rows equal another."""
+    if scipy.sparse.issparse(X):
+        rows = X.tolil()
+        keys = [hash((*at, *values)) for at, values in zip(rows.rows, rows.data, strict=True)]
+    else:
+        keys = [hash(row.tobytes()) for row in X]
+    return sum(count for count in collections.Counter(keys).values() if count > 1)

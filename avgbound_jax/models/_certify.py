@@ -1,0 +1,162 @@
+"""A trained model's votes, and its certificate."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from avgbound_jax._certificates import inputs
+from avgbound_jax._certificates.ballots import Votes
+from avgbound_jax._certificates.certificate import Certificate, Floats
+from avgbound_jax._certificates.certify import certify
+from avgbound_jax._certificates.classes import distinct, encode, examples
+from avgbound_jax.models._ensemble import Codes, Ensemble, count_rows, take_rows
+from avgbound_jax.models._reading import Reading, read
+
+_BATCH_ENTRIES = 2**23
+_ALARM_NATS = np.log(1e6)
+_TIE = 1e-6  # A lead that a library which sums in float32 may reverse.
+
+
+class ModelVotes(NamedTuple):
+    """A model as a vote: `votes` on the rows, and its own (M,) `weights`, which sum to 1."""
+
+    votes: Votes
+    weights: Floats
+
+
+def certify_model(
+    model: Any, X: Any, y: ArrayLike, *, rows: Literal["unseen", "out_of_bag"], delta: float = 0.05
+) -> Certificate:
+    """A proven limit on the true error of a trained model's `predict`.
+
+    It is `certify(votes, prior=weights)` for the result of `model_votes`, with the votes read a
+    batch at a time. The weights were fixed without these rows, so unseen rows earn the
+    Clopper-Pearson limit, and out-of-bag rows the best of the first-order, tandem and
+    Chebyshev-Cantelli bounds.
+
+    Args:
+        model: a fitted scikit-learn, XGBoost or LightGBM ensemble, alone or at the end of a
+            Pipeline or a search; or a `DeepEnsemble`.
+        X: rows as `model.predict` takes them; for a `DeepEnsemble`, the stacked outputs.
+        y: (m,) their labels, all known to the model.
+        rows: "unseen" if these rows took no part in fitting, tuning, stopping or choosing the
+            model. "out_of_bag" if they are a bagged model's training rows, in the same order.
+        delta: the chance that the certificate is wrong.
+
+    Raises:
+        ValueError: if the model shows that `rows` is untrue, or its vote is not its `predict`.
+
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> X = np.random.default_rng(0).choice([-1.0, 1.0], (400, 1))
+    >>> forest = RandomForestClassifier(5, random_state=0).fit(X[:300], X[:300, 0] > 0)
+    >>> round(certify_model(forest, X[300:], X[300:, 0] > 0, rows="unseen").bound, 4)
+    0.0295
+    """
+    delta = inputs.fraction("delta", delta)
+    batches, weights = _checked_votes(model, X, y, rows, _BATCH_ENTRIES)
+    return certify(batches, prior=weights, delta=delta)
+
+
+def model_votes(
+    model: Any, X: Any, y: ArrayLike, *, rows: Literal["unseen", "out_of_bag"]
+) -> ModelVotes:
+    """A model's voters on these rows, and its weights, for `learn`, `certify` and `verify`.
+
+    The arguments and checks are those of `certify_model`. The weights may serve as the prior.
+
+    >>> from avgbound_jax.models import DeepEnsemble
+    >>> stack = [[[0.9, 0.1], [0.4, 0.6]]] * 3
+    >>> model_votes(DeepEnsemble("probabilities"), stack, [0, 0, 1], rows="unseen")
+    ModelVotes(votes=Votes(soft, 3 rows, 2 voters, 2 classes), weights=array([0.5, 0.5]))
+    """
+    (votes,), weights = _checked_votes(model, X, y, rows, None)
+    return ModelVotes(votes, weights)
+
+
+def predict_vote(model: Any, X: Any, weights: ArrayLike) -> NDArray[Any]:
+    """The labels that a model's voters choose under other weights, such as those from `learn`.
+
+    >>> from avgbound_jax.models import DeepEnsemble
+    >>> ensemble = DeepEnsemble("probabilities", classes=["no", "yes"])
+    >>> predict_vote(ensemble, [[[0.9, 0.1], [0.4, 0.6]]], [0, 1]).tolist()
+    ['yes']
+    """
+    reading = read(model, X)
+    ensemble = reading.ensemble
+    q = inputs.distribution("weights", weights, len(ensemble.weights))
+    batches = _outputs(reading, _BATCH_ENTRIES)
+    return ensemble.classes[np.concatenate([ensemble.shares(b, q).argmax(1) for _, b in batches])]
+
+
+def _checked_votes(
+    model: Any, X: Any, y: ArrayLike, rows: str, batch_entries: int | None
+) -> tuple[Iterator[Votes], Floats]:
+    if not isinstance(rows, str) or rows not in ("unseen", "out_of_bag"):
+        raise ValueError(f'rows must be "unseen" or "out_of_bag", got {rows!r:.60}')
+    truth = inputs.array("y", y)
+    truth = truth[:, 0] if truth.shape[1:] == (1,) else truth
+    if truth.ndim != 1 or not truth.size:
+        raise ValueError(
+            f"y must hold one label a row, for one row or more, got shape {truth.shape}"
+        )
+    reading = read(model, X, len(truth))
+    if count_rows(reading.X) != len(truth):
+        raise ValueError(f"X has {count_rows(reading.X)} rows, but y has {len(truth)} labels")
+    ensemble = reading.ensemble
+    labels, own = _encode("y", truth, ensemble), _encode("predict", reading.predict(), ensemble)
+    weights = inputs.distribution("weights", ensemble.weights, len(ensemble.weights))
+    heldout = reading.heldout(labels) if rows == "out_of_bag" else None
+    if heldout is None:
+        _require_unseen(reading, labels)
+
+    def batches() -> Iterator[Votes]:
+        for part, outputs in _outputs(reading, batch_entries):
+            _require_same_vote(model, ensemble.shares(outputs, weights), own[part], part.start)
+            yield ensemble.votes(outputs, labels[part], None if heldout is None else heldout[part])
+
+    return batches(), weights
+
+
+def _outputs(reading: Reading, batch_entries: int | None) -> Iterator[tuple[slice, NDArray[Any]]]:
+    """Slices of the rows with the voters' outputs on them; one slice if there is no limit."""
+    ensemble, n_rows = reading.ensemble, count_rows(reading.X)
+    if not n_rows:
+        raise ValueError("X has no rows")
+    width = len(ensemble.weights) * len(ensemble.classes)
+    step = n_rows if batch_entries is None else max(batch_entries // width, 1)
+    for start in range(0, n_rows, step):
+        part = slice(start, start + step)
+        yield part, ensemble.outputs(reading.X if step >= n_rows else take_rows(reading.X, part))
+
+
+def _encode(name: str, labels: NDArray[Any], ensemble: Ensemble) -> Codes:
+    known = tuple(ensemble.classes.tolist())
+    if unknown := distinct(name, labels) - set(known):
+        raise ValueError(
+            f"{name} has labels that the model does not know ({examples(unknown)}); its classes "
+            f"are {examples(set(known))}. Give them in the same type and spelling, and do not drop "
+            "such rows: the model errs on them"
+        )
+    return encode(labels.astype(object), known)
+
+
+def _require_unseen(reading: Reading, labels: Codes) -> None:
+    for sign in reading.signs(labels):
+        if sign.nats > _ALARM_NATS:
+            raise ValueError(
+                f'rows="unseen", but this {type(reading.model).__name__} saw these rows in '
+                f"training: {sign.cause}. Give rows that it never saw or, for a bagged model, all "
+                'its training rows in order with rows="out_of_bag"'
+            )
+
+
+def _require_same_vote(model: Any, shares: Floats, own: Codes, first_row: int) -> None:
+    differs = ~(shares.max(1) - shares[np.arange(len(own)), own] <= _TIE)
+    if differs.any():
+        raise ValueError(
+            f"the vote of this {type(model).__name__}'s members differs from its predict, first on "
+            f"row {first_row + differs.argmax()}, so a certificate for the one would not hold for "
+            "the other; its predict may be overridden or random"
+        )

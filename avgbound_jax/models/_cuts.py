@@ -1,0 +1,89 @@
+"""Training rows recognised by thresholds that sit on their values, or midway between two.
+
+Fresh rows do that too when values repeat or lie on a coarse grid. The given rows show how much
+they do, and only matches far beyond that count.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from avgbound_jax._certificates.certificate import Floats
+from avgbound_jax.models._ensemble import Sign
+
+_UNSEEN_TWINS = 4  # Rows that might have had a twin though none is seen.
+_SAFETY = 2
+_MAX_CHANCE = 0.1
+_CAUSE = "its thresholds sit on their values, or midway between two, far more often than by chance"
+
+
+def bin_edge_sign(columns: Iterable[tuple[Floats, Floats]]) -> Sign:
+    """For trees that cut at the edges of bins, from each column's given values and thresholds."""
+    rows: set[int] = set()
+    expected = 0.0
+    for values, cuts in columns:
+        distinct, first, counts = np.unique(values, return_index=True, return_counts=True)
+        finite = np.isfinite(distinct)
+        distinct, first, counts = distinct[finite], first[finite], counts[finite]
+        chance = (counts[counts > 1].sum() + _UNSEEN_TWINS) / max(counts.sum(), 1)
+        if chance <= _MAX_CHANCE:
+            cuts = np.unique(cuts)
+            above = distinct.searchsorted(cuts).clip(1, len(distinct) - 1)
+            low, high = distinct[above - 1], distinct[above]
+            marks = np.stack([low, low / 2 + high / 2, high])
+            hits = np.isclose(marks, cuts, 1e-15, 0).any(0) & (counts[above] == 1)
+            rows.update(first[above[hits]].tolist())
+            expected += chance * len(cuts)
+    # A row counts once, however many of its values match.
+    return _beyond_chance(len(rows), expected, len(values) if expected else 0)
+
+
+def split_sign(splits: Iterable[tuple[float, Floats, Any, Any]], n_twins: int, n_rows: int) -> Sign:
+    """For trees that cut midway between the two nearest training rows of a node.
+
+    Args:
+        splits: each one's threshold, its column's given values, and the given rows that go left
+            and right.
+        n_twins: how many of the given rows equal another.
+        n_rows: how many there are.
+    """
+    pairs, chances = set(), {}
+    both_twins = ((n_twins + _UNSEEN_TWINS) / n_rows) ** 2
+    for cut, pair, between in _nearest_rows(splits):
+        low, high = between[0], between[-1]
+        chance = np.diff(between).min() / (high - low) + both_twins
+        if chance <= _MAX_CHANCE:
+            chances[low, cut, high] = chance
+            if low / 2 + high / 2 == cut:
+                pairs.add(pair)
+    return _beyond_chance(len(pairs), sum(chances.values()))
+
+
+def _nearest_rows(
+    splits: Iterable[tuple[float, Floats, Any, Any]],
+) -> Iterator[tuple[float, frozenset[int], Floats]]:
+    """Each threshold, the node's nearest row on each side, and the column's values between them."""
+    grids: dict[int, tuple[Floats, Floats]] = {}
+    for cut, values, left, right in splits:
+        left, right = left[np.isfinite(values[left])], right[np.isfinite(values[right])]
+        if len(left) and len(right):
+            if id(values) not in grids:
+                grids[id(values)] = values, np.unique(values)
+            pair = [left[values[left].argmax()], right[values[right].argmin()]]
+            grid = grids[id(values)][1]
+            start, stop = grid.searchsorted(values[pair])
+            yield cut, frozenset(pair), grid[start : stop + 1]
+
+
+def _beyond_chance(hits: int, expected: float, n_rows: int | None = None) -> Sign:
+    """The Poisson tail of `hits`; or, where each of `n_rows` counts once, the binomial one."""
+    mean = _SAFETY * expected + 1
+    if not hits:
+        return Sign(0.0, "")
+    if n_rows is None:
+        tail = scipy.special.pdtrc(hits - 1, mean)
+    else:
+        tail = scipy.special.bdtrc(hits - 1, n_rows, -np.expm1(-mean / n_rows))
+    return Sign(-np.log(max(tail, 1e-300)), _CAUSE)

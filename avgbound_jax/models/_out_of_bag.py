@@ -1,0 +1,110 @@
+"""Out-of-bag masks, given only where they are really held out.
+
+That takes bags drawn without regard to the rows, members that depend on their own bag alone, and
+the training rows in their original order.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from avgbound_jax._certificates.ballots import Mask
+from avgbound_jax._extras import require
+from avgbound_jax.models._carts import Member, is_tree
+from avgbound_jax.models._ensemble import Codes, not_held_out
+
+_REFITS = 3
+_BLIND_SOLVERS = ("lbfgs", "newton-cg", "newton-cholesky")  # They see only the weighted loss.
+
+
+def heldout(model: Any, members: Sequence[Member], X: Any, labels: Codes) -> Mask:
+    """(m, M) booleans, True where a row is outside a member's bag."""
+    if cause := _flaw_in_bags(model) or _flaw_in_member(members[0].model):
+        raise not_held_out(model, cause)
+    if model._n_samples != len(labels):
+        raise _other_rows(f"it was fitted on {model._n_samples} rows, and {len(labels)} were given")
+    mask = np.ones((len(labels), len(members)), bool)
+    for voter, (member, bag) in enumerate(zip(members, model.estimators_samples_, strict=True)):
+        if is_tree(member.model):
+            same = _fills_leaves(member, X, labels, bag, len(model.classes_))
+        else:
+            same = voter >= _REFITS or _refits(member, X, labels, bag)
+        if not same:
+            raise _other_rows(f"member {voter} was not fitted on the rows that its bag picks out")
+        mask[bag, voter] = False
+    if not mask.any():
+        raise not_held_out(model, "every member saw every row, as with bootstrap=False")
+    return mask
+
+
+def _flaw_in_bags(model: Any) -> str | None:
+    if not type(model).__module__.startswith("sklearn."):
+        return "a subclass may draw its bags in another way"
+    if model.warm_start or len(getattr(model, "_seeds", model)) != len(model):
+        return "after warm_start its members may have been fitted on different rows"
+    # "balanced_subsample" weighs each bag by its own labels, after it is drawn.
+    if getattr(model, "class_weight", None) not in (None, "balanced_subsample"):
+        return "class_weight makes its bootstrap depend on every row's label"
+    weights = getattr(model, "_sample_weight", None)
+    if weights is not None and np.ptp(weights):
+        return (
+            "sample_weight makes its bootstrap favour some rows, so the others are no fair sample"
+        )
+    return None
+
+
+def _flaw_in_member(member: Any) -> str | None:
+    if not _sees_every_row(member):
+        return None
+    name = type(member).__name__
+    blind = name in ("DecisionTreeClassifier", "ExtraTreeClassifier") or (
+        name == "LogisticRegression" and member.solver in _BLIND_SOLVERS
+    )
+    if not blind:
+        return f"each {name} gets every row, and its zero-weight rows can change it"
+    if member.class_weight == "balanced":
+        return f'each {name} with class_weight="balanced" counts the labels of its zero-weight rows'
+    return None
+
+
+def _sees_every_row(member: Any) -> bool:
+    """Whether Bagging passes a bag as weights on all the rows, and not as a selection of them."""
+    routing = require("sklearn.utils.metadata_routing", "models").get_routing_for_object(member)
+    has_parameter = require("sklearn.utils.validation", "models").has_fit_parameter
+    return has_parameter(member, "sample_weight") or bool(
+        routing.consumes("fit", ["sample_weight"])
+    )
+
+
+def _fills_leaves(tree: Member, X: Any, labels: Codes, bag: Codes, n_classes: int) -> bool:
+    """Whether the bag puts the recorded number of rows, and of each class, in every leaf."""
+    nodes, leaves = tree.model.tree_, tree.model.apply(tree.own(X))
+    counts = np.bincount(leaves[np.unique(bag)], minlength=nodes.node_count)
+    if (counts != nodes.n_node_samples * (nodes.children_left < 0)).any():
+        return False
+    if tree.model.monotonic_cst is not None:  # Its leaves no longer hold the classes' shares.
+        return True
+    recorded = tree.class_masses(n_classes)
+    found = np.zeros_like(recorded)
+    np.add.at(found, (leaves[bag], labels[bag]), 1)
+    class_weights = recorded.sum(0) / np.maximum(found.sum(0), 1)
+    return np.allclose(found * class_weights, recorded) and (class_weights[labels[bag]] > 0).all()
+
+
+def _refits(member: Member, X: Any, labels: Codes, bag: Codes) -> bool:
+    """Whether fitting the member again on its bag gives the same voter."""
+    twin, X = require("sklearn.base", "models").clone(member.model), member.own(X)
+    if _sees_every_row(twin):
+        twin.fit(X, labels, sample_weight=np.bincount(bag, minlength=len(labels)))
+    else:
+        twin.fit(X[bag], labels[bag])
+    method = "predict_proba" if hasattr(twin, "predict_proba") else "predict"
+    first, second = getattr(member.model, method)(X), getattr(twin, method)(X)
+    return first.shape == second.shape and np.allclose(first, second, atol=1e-4)
+
+
+def _other_rows(cause: str) -> ValueError:
+    return ValueError(
+        f'rows="out_of_bag" needs X and y to be the training rows, in the same order: {cause}'
+    )

@@ -1,0 +1,108 @@
+"""Training rows passed as unseen are caught, and fresh rows never are."""
+
+import numpy as np
+import pytest
+from sklearn import ensemble as sk
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from avgbound_jax.models import certify_model
+
+FAMILIES = {
+    "forest": lambda: sk.RandomForestClassifier(20),
+    "extra trees": lambda: sk.ExtraTreesClassifier(10),
+    "bagging": lambda: sk.BaggingClassifier(n_estimators=15, max_features=0.8),
+    "adaboost": lambda: sk.AdaBoostClassifier(n_estimators=15),
+    "boosting": lambda: sk.GradientBoostingClassifier(n_estimators=10),
+    "histogram": lambda: sk.HistGradientBoostingClassifier(max_iter=20),
+    "xgboost": lambda: pytest.importorskip("xgboost").XGBClassifier(n_estimators=10, n_jobs=1),
+    "lightgbm": lambda: pytest.importorskip("lightgbm").LGBMClassifier(
+        n_estimators=20, n_jobs=1, verbose=-1
+    ),
+}
+
+
+def fitted(name, X, y, **options):
+    return FAMILIES[name]().set_params(random_state=0, **options).fit(X, y)
+
+
+def assert_caught(model, X, y, cause="saw these rows"):
+    with pytest.raises(ValueError, match=cause):
+        certify_model(model, X, y, rows="unseen")
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_training_rows_in_any_order(table, name, discrete):
+    X, y = table(400, 3)
+    X = X.round() if discrete else X
+    model = fitted(name, X, y)
+    assert_caught(model, X, y)
+    assert_caught(model, X[::-1], y[::-1])
+
+
+@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - {"adaboost", "boosting"}))
+def test_a_split_made_after_fitting_and_a_table_that_holds_the_training_rows(table, name):
+    X, y = table(900)
+    model = fitted(name, X[:600], y[:600])
+    assert_caught(model, X[300:600], y[300:600])
+    assert_caught(model, X, y)
+
+
+@pytest.mark.parametrize("name", ["forest", "histogram", "xgboost", "lightgbm"])
+def test_training_rows_mixed_with_fresh_ones(table, name):
+    X, y = table(900)
+    assert_caught(fitted(name, X[:600], y[:600]), X[250:750], y[250:750], "thresholds")
+
+
+def test_a_shallow_forest_by_its_bags(table):
+    X, y = table(300)
+    X = X.round()
+    assert_caught(fitted("forest", X, y, max_depth=2), X, y, "fill the leaves")
+
+
+def test_a_member_of_a_voting_model(table):
+    X, y = table(200)
+    members = [("lr", LogisticRegression()), ("rf", make_pipeline(FAMILIES["boosting"]()))]
+    assert_caught(sk.VotingClassifier(members).fit(X, y), X, y)
+
+
+def test_a_scaler_fitted_on_the_rows(table):
+    X, y = table(400)
+    scaler = StandardScaler().fit(X[200:])
+    model = make_pipeline(scaler, fitted("adaboost", scaler.transform(X[:200]), y[:200]))
+    assert_caught(model, X[200:], y[200:], "StandardScaler")
+    assert certify_model(model, X[201:], y[201:], rows="unseen").bound < 0.5
+
+
+def separable_and_sorted(random, n_rows):
+    y = np.arange(n_rows) * 2 // n_rows
+    return random.normal(size=(n_rows, 2)) + 10 * y[:, None], y
+
+
+def one_bit(random, n_rows):
+    y = np.arange(n_rows) % 2
+    return (y ^ (random.random(n_rows) < 0.05))[:, None].astype(float), y
+
+
+def rounded(random, n_rows):
+    X = random.lognormal(size=(n_rows, 3)).round(2)
+    return X, (X[:, 0] * random.lognormal(size=n_rows) > 1).astype(int)
+
+
+def small_population(random, n_rows):
+    """Fresh rows that often equal training rows, as independent draws from a list do."""
+    population = np.random.default_rng(0).normal(size=(400, 4))
+    rows = population[random.integers(400, size=n_rows)]
+    return rows[:, 1:], (rows[:, 0] + rows[:, 1] > 0).astype(int)
+
+
+@pytest.mark.parametrize("source", [separable_and_sorted, one_bit, rounded, small_population])
+@pytest.mark.parametrize("name", FAMILIES)
+def test_fresh_rows_that_resemble_the_training_rows_pass(name, source):
+    random = np.random.default_rng(1)
+    model = fitted(name, *source(random, 200))
+    for n_rows in (200, 60, 2):
+        X, y = source(random, n_rows)
+        assert certify_model(model, X, y, rows="unseen").bound > np.mean(model.predict(X) != y)
