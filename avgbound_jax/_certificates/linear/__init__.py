@@ -1,0 +1,1 @@
+"""Certificates for Gaussian posteriors over linear voters."""

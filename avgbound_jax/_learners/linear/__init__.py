@@ -1,0 +1,1 @@
+"""Learners of Gaussian posteriors over linear voters, one method a file."""

@@ -1,0 +1,145 @@
+"""A Gaussian posterior learned by minimising the exact averaging bound."""
+
+import functools
+from collections.abc import Callable
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
+
+from avgbound_jax._learners.linear.lbfgs import lbfgs
+from avgbound_jax._learners.linear.objective import (
+    N_DRAWS,
+    Event,
+    GaussianFit,
+    checked_problem,
+    lowest,
+)
+from avgbound_jax._primitives import checks
+from avgbound_jax._primitives.gaussian import Gaussian, kl_from_root, unit_rows, vote_from_root
+
+Form = Literal["isotropic", "diagonal", "full"]
+Moments = tuple[Array, Array]
+"""A mean, and a root of the covariance: (d,) deviations or a lower triangle."""
+
+_STEPS_A_ROUND = 25
+_TOLERANCE = 1e-4  # The share of the bound that a round must gain for another to follow.
+
+
+def learn_gaussian(
+    features: ArrayLike,
+    labels: ArrayLike,
+    *,
+    covariance: Form = "full",
+    theta: ArrayLike = 1.0,
+    n_draws: ArrayLike | tuple[int, ...] = N_DRAWS,
+    delta: ArrayLike = 0.05,
+    max_steps: int = 1000,
+    mask: ArrayLike | None = None,
+) -> GaussianFit:
+    """The N(μ, Σ) with the lowest `exact_averaging_bound` that L-BFGS finds.
+
+    This is the criterion that Langford, Seeger and Megiddo (2001) propose: wide margins and a
+    small KL together. The objective is not convex, so the minimum is a local one; the bound holds
+    wherever the search stops. A step costs m·d² operations for a full Σ, and m·d otherwise.
+
+    Args:
+        features: (m, d) features.
+        labels: (m,) labels in {-1, 1}.
+        covariance: the form of Σ: "isotropic", "diagonal" or "full". Static under `jit`.
+        theta: the bound's θ.
+        n_draws: the bound's N, or several, each of which starts from the last one's result.
+        delta: the chance δ that the bound fails.
+        max_steps: the most steps for each N, taken in rounds of 25.
+        mask: (m,) booleans, False for padding rows.
+
+    >>> fit = learn_gaussian(jnp.ones((1000, 2)), jnp.ones(1000))
+    >>> round(float(fit.bound), 2), bool(fit.converged)
+    (0.02, True)
+    """
+    if covariance not in ("isotropic", "diagonal", "full"):
+        raise ValueError(
+            f'covariance must be "isotropic", "diagonal" or "full", got {covariance!r:.60}'
+        )
+    checks.rank("max_steps", max_steps)
+    rows, mask, events = checked_problem(features, labels, theta, n_draws, delta, mask)
+    limit = checks.count("max_steps", max_steps)
+    return _learn(rows, mask, events, limit, covariance)
+
+
+@functools.partial(jax.jit, static_argnames="form")
+def _learn(rows: Array, mask: Array, events: Event, max_steps: Array, form: Form) -> GaussianFit:
+    mean = jnp.where(jnp.isnan(max_steps), jnp.nan, unit_rows(rows.sum(0)))
+    root = jnp.diag(jnp.ones_like(mean)) if form == "full" else jnp.ones_like(mean)
+    path, converged = descend_each(rows, mask, events, (mean, root), max_steps, form)
+
+    def fit(event: Event, moments: Moments, converged: Array) -> GaussianFit:
+        covariance, root = _squared(moments[1], form)
+        bound = _bound(rows, mask, event, (moments[0], root))
+        posterior = Gaussian(jnp.where(jnp.isnan(bound), jnp.nan, moments[0]), covariance)
+        size = event.n_draws.astype(jnp.int32)
+        return GaussianFit(posterior, bound, size, converged & ~jnp.isnan(bound))
+
+    return lowest(jax.vmap(fit)(events, path, converged))
+
+
+@functools.partial(jax.jit, static_argnames="form")
+@jax.default_matmul_precision("highest")
+def descend_each(
+    rows: Array, mask: Array, events: Event, start: Moments, max_steps: ArrayLike, form: Form
+) -> tuple[Moments, Array]:
+    """For each event in turn, the moments at a minimum and whether the search came to rest."""
+
+    def follow(start: Moments, event: Event) -> tuple[Moments, tuple[Moments, Array]]:
+        end, gain = _descend(
+            lambda at: jnp.log(_bound(rows, mask, event, at)), start, max_steps, form
+        )
+        return end, (end, gain <= _TOLERANCE)
+
+    return jax.lax.scan(follow, start, events)[1]
+
+
+def _bound(rows: Array, mask: Array, event: Event, moments: Moments) -> Array:
+    return event.bound(vote_from_root(rows, *moments), mask, kl_from_root(*moments))
+
+
+def _descend(
+    objective: Callable[[Moments], Array], start: Moments, max_steps: ArrayLike, form: Form
+) -> tuple[Moments, Array]:
+    """Rounds of L-BFGS, each in the coordinates that whiten the posterior it starts from.
+
+    That is what makes the search indifferent to the scale of the features. Returns the last
+    round's gain too.
+    """
+    mean, root = start
+    still, unravel = ravel_pytree((0 * mean, 0 * (root[0] if form == "isotropic" else root)))
+
+    def one_round(state: tuple[Moments, Array, Array]) -> tuple[Moments, Array, Array]:
+        moments, _, steps = state
+        move, gain = lbfgs(lambda v: objective(_moved(moments, unravel(v))), still, _STEPS_A_ROUND)
+        return _moved(moments, unravel(move)), gain, steps + _STEPS_A_ROUND
+
+    first = start, jnp.full((), jnp.inf, mean.dtype), jnp.int32(0)
+    end = jax.lax.while_loop(lambda s: (s[1] > _TOLERANCE) & (s[2] < max_steps), one_round, first)
+    return end[:2]
+
+
+def _moved(moments: Moments, move: Moments) -> Moments:
+    (mean, root), (shift, stretch) = moments, move
+    if root.ndim == 1:
+        return mean + root * shift, root * jnp.exp(stretch)
+    triangle = jnp.tril(stretch, -1) + jnp.diag(jnp.exp(jnp.diagonal(stretch)))
+    return mean + root @ shift, root @ triangle
+
+
+def _squared(root: Array, form: Form) -> tuple[Array, Array]:
+    """Σ, widened just enough to stay positive definite after rounding, and its root."""
+    if form != "full":
+        return root[0] ** 2 if form == "isotropic" else root**2, root
+    covariance = jnp.matmul(root, root.T, precision="highest")
+    widening = 4 * len(root) ** 0.5 * jnp.finfo(root.dtype).eps * jnp.diagonal(covariance)
+    covariance = (covariance + covariance.T) / 2 + jnp.diag(widening)
+    return covariance, jnp.linalg.cholesky(covariance)
