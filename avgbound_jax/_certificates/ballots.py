@@ -61,7 +61,7 @@ class Votes(abc.ABC):
         return np.where(abs(margins) <= self._tolerance, 0, margins)
 
     def outputs(self) -> Floats:
-        """(m, M) margins of the single voters. With labels of all 1 they feed the pure functions."""
+        """(m, M) margins of the single voters. With labels of 1 they feed the pure functions."""
         return self._map(lambda rows: np.clip(1 - 2 * self._losses(rows), -1, 1))
 
     def fingerprint(self) -> str:

@@ -29,7 +29,7 @@ class _ComparedByValue:
     """Equality for frozen dataclasses that hold arrays."""
 
     def __eq__(self: Any, other: object) -> bool:
-        if type(other) is not type(self):
+        if other.__class__ != self.__class__:
             return NotImplemented
         names = (field.name for field in dataclasses.fields(self))
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)

@@ -42,7 +42,7 @@ def urn_divergences(weights: Floats, prior: Floats, n_draws: int, strengths: Flo
     return paid - saved + 100 * _ROUNDING * paid
 
 
-def log_multinomial(counts: Integers, chances: Floats) -> float:
+def log_sequence(counts: Integers, chances: Floats) -> float:
     """The log-chance of one sequence of independent draws with these counts."""
     return float(special.xlogy(counts, chances).sum())
 

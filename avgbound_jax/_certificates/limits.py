@@ -1,5 +1,6 @@
 """Confidence limits in float64 that err on the safe side."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -7,32 +8,35 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from avgbound_jax._certificates.certificate import Floats
+from avgbound_jax._certificates.certificate import Floats, Integers
+
+Numbers = float | Floats
 
 SLACK = 1e-10
 """A relative allowance, far above the rounding error of the special functions used."""
 
 
-def rounded_up(bound: ArrayLike) -> float:
+def rounded_up(bound: Numbers) -> float:
     """The number to report: past any rounding error, at most 1, and 1 for NaN."""
     return float(np.fmin(np.multiply(bound, 1 + SLACK), 1))
 
 
-def kl_upper(rate: ArrayLike, budget: ArrayLike) -> Floats:
+def kl_upper(rate: Numbers, budget: Numbers) -> Floats:
     """The largest b with kl(rate‖b) ≤ budget, from above."""
     return _boundary(lambda b: _kl(rate, b) > budget, np.minimum(rate, 1), 1.0)
 
 
-def kl_lower(rate: ArrayLike, budget: ArrayLike) -> Floats:
+def kl_lower(rate: Numbers, budget: Numbers) -> Floats:
     """The smallest b with kl(rate‖b) ≤ budget, from below."""
     return _boundary(lambda b: _kl(rate, b) > budget, rate, 0.0) * (1 - SLACK)
 
 
-def catoni(rate: ArrayLike, budget: ArrayLike, slope: ArrayLike) -> Floats:
+def catoni(rate: Numbers, budget: Numbers, slope: Numbers) -> Floats:
     """Catoni's (2007) limit for a fixed λ. At the best λ it is `kl_upper`."""
     return np.expm1(-np.multiply(slope, rate) - budget) / np.expm1(np.negative(slope))
 
 
+@functools.lru_cache
 def log_xi(n_rows: int) -> float:
     """ln ξ(m), from above. ξ(m) = 1 + Σₖ Π_{i<k} (1 − i/m), whose terms fall like e^(−k²/2m)."""
     steps = np.arange(min(n_rows, 10 * math.isqrt(n_rows) + 10))
@@ -59,7 +63,13 @@ def clopper_pearson(errors: int, n_rows: int, log_level: float) -> float:
     return float(_boundary(beyond, errors / n_rows, 1.0))
 
 
-def _boundary(beyond: Callable[[Floats], ArrayLike], inside: ArrayLike, end: float) -> Floats:
+def rough_clopper_pearson(errors: Integers, n_rows: Integers, levels: Floats) -> Floats:
+    """Many limits at once, to choose among; they may round either way."""
+    limit = special.betainccinv(errors + 1, np.maximum(n_rows - errors, 1), levels)
+    return np.where(errors < n_rows, limit, 1)
+
+
+def _boundary(beyond: Callable[[Floats], ArrayLike], inside: Numbers, end: float) -> Floats:
     """Bisects from `inside` toward `end`, and returns a point that is beyond, or the end."""
     outside = np.asarray(end)
     for _ in range(72):
@@ -69,7 +79,7 @@ def _boundary(beyond: Callable[[Floats], ArrayLike], inside: ArrayLike, end: flo
     return outside
 
 
-def _kl(a: ArrayLike, b: Floats) -> Floats:
+def _kl(a: Numbers, b: Floats) -> Floats:
     rest = np.subtract(1, a)
     return (
         special.rel_entr(a, b) + special.xlog1py(rest, np.negative(a)) - special.xlog1py(rest, -b)

@@ -11,6 +11,12 @@ from avgbound_jax._certificates.ballots import Votes
 from avgbound_jax._certificates.candidates import Candidate
 from avgbound_jax._certificates.certificate import Evidence, Floats
 
+FAMILIES = {
+    "first_order": ("gibbs_risk",),
+    "tandem": ("tandem_risk",),
+    "chebyshev_cantelli": ("gibbs_risk", "tandem_risk"),
+}
+
 
 class Risks(NamedTuple):
     """Sums over the rows that voters never saw. They add up across batches.
@@ -24,6 +30,13 @@ class Risks(NamedTuple):
     losses: Floats
     joint: Floats
     rows: Floats
+
+    def rates(self) -> tuple[Floats, Floats]:
+        rows = np.maximum(self.rows, 1)
+        return self.losses / rows.diagonal(), self.joint / rows
+
+    def fewest_rows(self) -> tuple[int, int]:
+        return int(self.rows.diagonal().min()), int(self.rows.min())
 
 
 def held_out_risks(votes: Votes, voters: Floats) -> Risks:
@@ -48,30 +61,47 @@ def moment_candidates(
 ) -> Iterator[Candidate]:
     """Each of the three bounds whose events have a part of δ in `budget`."""
     q, kl = weights[prior > 0], complexity.kl(weights, prior)
-    single = risks.rows.diagonal()
-    gibbs = min(q @ (risks.losses / np.maximum(single, 1)), 1)
-    tandem = min(q @ (risks.joint / np.maximum(risks.rows, 1)) @ q, 1)
+    single, joint = risks.rates()
+    gibbs, tandem = float(q @ single), float(q @ joint @ q)
+    for method, families in FAMILIES.items():
+        if set(families) <= set(budget):
+            evidence = Evidence(
+                loss=min(_combined(method, gibbs, gibbs, tandem), 1),
+                divergence=kl if method == "first_order" else 2 * kl,
+                share=sum(budget[family] for family in families),
+            )
+            bound = moment_bound(method, risks.fewest_rows(), budget, gibbs, tandem, kl)
+            yield Candidate(limits.rounded_up(bound), method, weights, evidence)
 
-    def candidate(method: str, bound: float, loss: float, order: int, share: float) -> Candidate:
-        evidence = Evidence(loss=float(min(loss, 1)), divergence=order * kl, share=share)
-        return Candidate(limits.rounded_up(bound), method, weights, evidence)
 
-    if "gibbs_risk" in budget:
-        low, high = _interval(gibbs, kl, int(single.min()), budget["gibbs_risk"])
-        yield candidate("first_order", 2 * high, 2 * gibbs, 1, budget["gibbs_risk"])
-    if "tandem_risk" in budget:
-        _, joint = _interval(tandem, 2 * kl, int(risks.rows.min()), budget["tandem_risk"])
-        yield candidate("tandem", 4 * joint, 4 * tandem, 2, budget["tandem_risk"])
-    if "gibbs_risk" in budget and "tandem_risk" in budget:
-        bound, loss = _cantelli(low, high, joint), _cantelli(gibbs, gibbs, tandem)
-        share = budget["gibbs_risk"] + budget["tandem_risk"]
-        yield candidate("chebyshev_cantelli", bound, loss, 2, share)
+def moment_bound(
+    method: str,
+    n_rows: tuple[int, int],
+    budget: Mapping[str, float],
+    gibbs: float,
+    tandem: float,
+    kl: float,
+) -> float:
+    """The method's bound from the two risks and the rows behind each. It may exceed 1."""
+    low, high, joint = 0.0, 1.0, 1.0
+    if method != "tandem":
+        low, high = _interval(gibbs, kl, n_rows[0], budget["gibbs_risk"])
+    if method != "first_order":
+        _, joint = _interval(tandem, 2 * kl, n_rows[1], budget["tandem_risk"])
+    return _combined(method, low, high, joint)
+
+
+def _combined(method: str, low: float, high: float, tandem: float) -> float:
+    if method == "chebyshev_cantelli":
+        return _cantelli(low, high, tandem)
+    return 2 * high if method == "first_order" else 4 * tandem
 
 
 def _interval(rate: float, nats: float, n_rows: int, delta: float) -> tuple[float, float]:
     """Both limits on a risk, from one PAC-Bayes-kl event."""
     if n_rows == 0:
         return 0.0, 1.0
+    rate = min(rate, 1)
     budget = (nats + limits.log_xi(n_rows) - math.log(delta)) / n_rows
     return float(limits.kl_lower(rate, budget)), limits.rounded_up(limits.kl_upper(rate, budget))
 

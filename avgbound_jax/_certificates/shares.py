@@ -71,8 +71,10 @@ _FIRST = Table(
     plans={
         **{method: {method: 1.0} for method in _ALONE},
         "certify": _divide({"averaging": 8, "near_prior": 7, "single_voter": 1}),
-        "learn": _divide({"prior": 10, "single_voter": 5, "occam": 2, "drawn": 2, "averaging": 1}),
-        "learned_prior": _divide({"prior": 92, "occam": 1, "drawn": 6, "averaging": 1}),
+        "learn": _divide(
+            {"prior": 45, "single_voter": 20, "occam": 30, "drawn": 4, "averaging": 1}
+        ),
+        "learned_prior": _divide({"prior": 95, "occam": 2, "drawn": 2, "averaging": 1}),
         "linear": {"averaging": 1.0},
         # Out of bag there is one event for the Gibbs risk, and one for the tandem risk.
         "first_order": {"gibbs_risk": 1.0},
@@ -91,7 +93,7 @@ _FIRST = Table(
     # An even vote can tie, so odd sizes get most.
     occam_sizes=_divide({n: (1 if n % 2 else 0.1) / n for n in range(1, 1024)}),
     drawn_sizes=_evenly(2 * round(2 ** (i / 2)) + 1 for i in range(24)),
-    n_trials=256,
+    n_trials=1024,
 )
 
 TABLES = {table.version: table for table in [_FIRST]}

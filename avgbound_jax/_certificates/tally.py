@@ -3,21 +3,22 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
 from avgbound_jax._certificates.ballots import Rows, Votes
-from avgbound_jax._certificates.certificate import Floats
+from avgbound_jax._certificates.certificate import Integers
 
-Sums = dict[str, Floats]
+Sums = dict[str, Any]
 _BLOCKS_A_TASK = 16
 
 
-def tally(
-    votes: Votes, count: Callable[[Rows], Sums], blocks: Iterable[Rows] | None = None
-) -> Sums:
-    """The totals of `count` over blocks of rows, or over all of them. Threads share the work."""
-    pieces = list(votes._blocks() if blocks is None else blocks)
+def tally(votes: Votes, count: Callable[[Rows], Sums], rows: Integers | None = None) -> Sums:
+    """The totals of `count` over `rows`, or all rows, a block at a time. Threads share the work."""
+    pieces: list[Rows] = list(votes._blocks())
+    if rows is not None:
+        pieces = [rows[block] for block in pieces if len(rows[block])]
     tasks = [pieces[i : i + _BLOCKS_A_TASK] for i in range(0, len(pieces), _BLOCKS_A_TASK)]
     if len(tasks) == 1:
         return add(map(count, pieces))

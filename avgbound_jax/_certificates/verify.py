@@ -37,7 +37,7 @@ def verify(cert: Certificate, votes: Votes | Iterable[Votes]) -> None:
     budget = table.budget(cert.plan, cert.delta) if cert.plan in table.plans else {}
     require(set(families) <= set(budget), f"plan {cert.plan!r} gives its method no share")
     for name, masses in (("weights", cert.weights), ("prior", cert.prior)):
-        require(np.ndim(masses) == 1 and _is_distribution(masses), f"{name} must sum to 1")
+        require(_is_distribution(masses), f"{name} must sum to 1")
     assert cert.prior is not None
     require(cert.weights.shape == cert.prior.shape, "its weights and prior differ in length")
     require(cert.prior[cert.weights > 0] > 0, "it has weight where its prior has none")
@@ -81,4 +81,9 @@ def _read(cert: Certificate, votes: Votes | Iterable[Votes], table: shares.Table
 
 
 def _is_distribution(masses: Floats | None) -> bool:
-    return masses is not None and bool((masses >= 0).all() and abs(masses.sum() - 1) < 1e-13)
+    is_vector = isinstance(masses, np.ndarray) and masses.ndim == 1
+    return (
+        masses is not None
+        and is_vector
+        and bool((masses >= 0).all() and abs(masses.sum() - 1) < 1e-13)
+    )

@@ -90,7 +90,7 @@ def real_votes(
     """Voters that give a number in [-1, 1] for two classes. The vote is the weighted sum's sign.
 
     Args:
-        outputs: (m, M). They are never rescaled: a scale taken from these rows would void the bound.
+        outputs: (m, M). Never rescaled, since a scale taken from these rows would void the bound.
         labels: (m,) true labels of at most two classes.
         positive: the label that positive outputs stand for; None is 1, for ±1 or 0/1 labels.
         heldout: as in `hard_votes`.
@@ -189,8 +189,8 @@ def _mask(heldout: ArrayLike | None, values: NDArray[Any]) -> Mask | None:
     mask = inputs.array("heldout", heldout)
     if mask.dtype != bool:
         raise TypeError(
-            f"heldout must be a boolean mask, True where a voter never saw a row, got {mask.dtype}; "
-            "an array of indices is not a mask"
+            "heldout must be a boolean mask, True where a voter never saw a row, "
+            f"got {mask.dtype}; an array of indices is not a mask"
         )
     if mask.shape != values.shape[:2]:
         raise ValueError(f"heldout must have shape {values.shape[:2]}, got {mask.shape}")

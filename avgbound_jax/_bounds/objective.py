@@ -1,0 +1,83 @@
+"""A smooth stand-in for the averaging bound, to minimise by gradient descent.
+
+It is not a bound: N is real, the binomial tail is replaced by a normal one, D is approximate,
+and nothing is paid for choosing θ, N and B. Pass the weights that it finds to `certify`.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import erfc
+from jax.typing import ArrayLike
+
+from avgbound_jax._primitives import checks
+from avgbound_jax._primitives.kl_inverse import kl_inverse
+from avgbound_jax._primitives.margins import row_mean
+
+
+def averaging_objective(
+    margins: ArrayLike,
+    weights: ArrayLike,
+    theta: ArrayLike,
+    n_draws: ArrayLike,
+    strength: ArrayLike,
+    *,
+    prior: ArrayLike | None = None,
+    delta: ArrayLike = 0.05,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """The exact averaging bound under the urn prior, made smooth in its first five arguments.
+
+        kl⁻¹(meanᵢ Φ(√N·(θ/2 − tᵢ)/√(1 − tᵢ²)), (D + ln(2√m/δ)) / m) / Φ(√N·θ/2)
+
+    Args:
+        margins: (m,) margins t of the vote, computed from `weights` so that gradients flow.
+        weights: (M,) non-negative, normalised here.
+        theta: θ > 0; about 3/√N is a good start.
+        n_draws: a real N ≥ 1.
+        strength: the urn's strength B > 0; about the number of voters in use is a good start.
+        prior: (M,) non-negative; None is uniform.
+        delta: the chance δ that the bound fails.
+        mask: (m,) booleans, False for padding rows.
+
+    >>> value = averaging_objective(jnp.full(1000, 0.5), jnp.array([0.7, 0.3]), 0.4, 100.0, 2.0)
+    >>> round(float(value), 3)
+    0.011
+    """
+    margins, weights = checks.margins(margins), checks.distribution("weights", weights)
+    mask, theta = checks.mask(mask, len(margins)), checks.positive("theta", theta)
+    n = checks.where_valid("n_draws", n_draws, lambda n: n >= 1, "be 1 or more")
+    p, strength = checks.prior(prior, len(weights)), checks.positive("strength", strength)
+    loss = row_mean(smooth_tail(jnp.where(mask, margins, 1), theta, n), mask)
+    m = mask.sum().astype(loss.dtype)
+    log_weights = jnp.log(jnp.maximum(weights, jnp.finfo(weights.dtype).tiny))
+    nats = smooth_divergence(weights, log_weights, p, n, strength)
+    nats += jnp.log(2 * jnp.sqrt(m) / checks.delta(delta))
+    nats = jnp.where(((weights > 0) & (p == 0)).any(), jnp.inf, jnp.maximum(nats, 0))
+    return kl_inverse(jnp.minimum(loss, 1), nats / m) / smooth_tail(0.0, theta, n)
+
+
+def smooth_tail(margins: Array | float, theta: Array, n: Array) -> Array:
+    """About Pr[g's margin ≤ θ/2], on a row where the vote has this margin."""
+    variance = jnp.maximum(1 - margins**2, 0) + 1e-3
+    return erfc((margins - theta / 2) * jnp.sqrt(n / (2 * variance))) / 2
+
+
+def smooth_divergence(q: Array, log_q: Array, p: Array, n: Array, strength: Array) -> Array:
+    """About the urn's D, within a few percent. It is much cheaper than `urn_divergence`.
+
+    D needs E[ln Γ(c + β) − ln Γ(β)] for each voter's count c. That is 0 if the voter is not drawn,
+    and otherwise is expanded to second order about the mean of c.
+    """
+    balls, share = jnp.maximum(strength * p, 1e-30), jnp.clip(q, 1e-12, 1 - 1e-6)
+    drawn = -jnp.expm1(n * jnp.log1p(-share))
+    mean = n * share / drawn
+    variance = mean * (1 + (n - 1) * share - mean)
+    rising = _log_rising(balls, mean) + variance / (2 * (mean + balls))
+    return _log_rising(strength, n) + (n * q * log_q - drawn * rising).sum()
+
+
+def _log_rising(start: Array, count: Array) -> Array:
+    """ln Γ(start + count) − ln Γ(start) for count ≥ 1, by Stirling's series."""
+    first, last = start + 1, start + count
+    growth = (first - 0.5) * jnp.log1p((count - 1) / first) + (count - 1) * (jnp.log(last) - 1)
+    return jnp.log(start) + growth + (1 / last - 1 / first) / 12

@@ -1,0 +1,1 @@
+"""How `learn` looks for a vote. Nothing here needs to be exact: what it finds is certified anew."""

@@ -1,0 +1,143 @@
+"""A search for whole counts of voters with the lowest Occam bound.
+
+Real weights are rounded to votes of many sizes. From the best of each size, a tabu search then
+adds or removes two voters at a time, which keeps the size odd.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from avgbound_jax._certificates.certificate import Floats, Integers
+from avgbound_jax._certificates.search.sample import TIE, Problem, Singles
+from avgbound_jax._certificates.shares import Table
+
+_SIZES = (1, 5, 11, 21, 41, 81, 161, 321, 641)  # One search starts between each two.
+_PATIENCE = 25
+_MOST_MOVES = 300
+_SHORTLIST = 128
+_TENURE = 4
+
+
+class _Score(NamedTuple):
+    bound: float
+    slope: float
+    strength: float
+
+
+def search_counts(problem: Problem, table: Table, guesses: Floats, nats: float) -> list[Integers]:
+    """The votes that the searches end at, best first, from (guesses, voters) real weights."""
+    scorer = _Scorer(problem, table, nats)
+    merged = [_merge_twins(problem, guess) for guess in guesses if guess.any()] or [problem.prior]
+    starts = []
+    for low, high in itertools.pairwise(_SIZES):
+        sizes = range(low, high, 2 * (1 + low // 10))
+        votes = np.array([_rounded(q, size) for q in merged for size in sizes])
+        rates = problem.sample.error_rates(votes)
+        bounds = [scorer.score(*pair).bound for pair in zip(votes, rates, strict=True)]
+        starts.append((min(bounds), votes[np.argmin(bounds)]))
+    # A large vote that starts far behind is slow to search and does not catch up.
+    best = min(bound for bound, _ in starts)
+    ends = [_tabu(scorer, vote) for bound, vote in starts if vote.sum() < 81 or bound < 1.1 * best]
+    return [vote for _, vote in sorted(ends, key=lambda end: end[0])]
+
+
+class _Scorer:
+    """A quick estimate of the Occam bound."""
+
+    def __init__(self, problem: Problem, table: Table, nats: float) -> None:
+        self.problem, self.sizes, self.nats = problem, table.occam_sizes, nats
+        self.strengths = np.array([b or 1e8 for b in table.strengths])
+        self.log_shares = np.log(list(table.strengths.values()))
+
+    def score(self, counts: Integers, rate: float) -> _Score:
+        used, size, gammaln = np.flatnonzero(counts), int(counts.sum()), special.gammaln
+        balls = self.strengths[:, None] * self.problem.prior[used].clip(1e-290)
+        logs = (gammaln(balls + counts[used]) - gammaln(balls)).sum(1) + self.log_shares
+        logs += gammaln(self.strengths) - gammaln(self.strengths + size)
+        orderings = gammaln(size + 1) - gammaln(counts[used] + 1).sum()
+        cost = -np.logaddexp.reduce(logs) - orderings - np.log(self.sizes.get(size, 1e-300))
+        bound, slope = self.problem.estimate(rate, self.nats + cost)
+        return _Score(float(bound), float(slope), self.strengths[logs.argmax()])
+
+
+def _rounded(weights: Floats, size: int) -> Integers:
+    """Whole counts that sum to `size`, by largest remainders."""
+    counts, remainders = np.divmod(weights * size, 1)
+    counts[np.argsort(-remainders, kind="stable")[: size - int(counts.sum())]] += 1
+    return counts.astype(np.int64)
+
+
+def _merge_twins(problem: Problem, weights: Floats) -> Floats:
+    """Joins voters that always agree, and cancels those that never do, so that weights round well."""
+    heavy = np.argsort(-weights, kind="stable")[
+        : min(np.count_nonzero(weights > 1e-3 * weights.max()), 512)
+    ]
+    leads = problem.sample.leads(0, slice(4096), heavy)
+    likeness, masses = leads.T @ leads / len(leads), weights[heavy]
+    for voter in range(len(heavy) - 1, 0, -1):
+        twin = abs(likeness[voter, :voter]).argmax()
+        if abs(likeness[voter, twin]) > 0.999:
+            masses[twin] = max(masses[twin] + np.sign(likeness[voter, twin]) * masses[voter], 0)
+            masses[voter] = 0
+    merged = np.bincount(heavy, masses, len(weights)) if masses.any() else weights
+    return merged / merged.sum()
+
+
+def _tabu(scorer: _Scorer, start: Integers) -> tuple[float, Integers]:
+    """Takes the best pair of moves again and again, uphill too, but not one that undoes a recent one."""
+    problem, counts = scorer.problem, start.copy()
+    totals = problem.sample.totals(counts)
+    barred = np.zeros((2, len(counts)))  # Until when each voter may not be added, or removed.
+    best, best_counts, best_step = np.inf, start, 0
+    for step in range(1, _MOST_MOVES):
+        score = scorer.score(counts, float(np.mean(totals.min(0) <= TIE)))
+        if score.bound < best:
+            best, best_counts, best_step = score.bound, counts.copy(), step
+        moves = _best_pair(problem, score, counts, totals, barred >= step)
+        if step > best_step + _PATIENCE or not moves:
+            break
+        for voter, change in moves:
+            counts[voter] += change
+            totals += problem.sample.totals(change * (np.arange(len(counts)) == voter))
+            barred[int(change > 0), voter] = step + problem.rng.integers(1, _TENURE + 1)
+    return best, best_counts
+
+
+def _best_pair(
+    problem: Problem, score: _Score, counts: Integers, totals: Singles, barred: Floats
+) -> list[tuple[int, int]]:
+    """Two (voter, ±1) moves that together lower the bound most, priced in nats.
+
+    Only rows with a lead within 2 of a tie can change. If two moves shift such a row's lead by a
+    and b, each ±1, its error changes by linear·(a + b) + cross·ab and a constant, so one matrix
+    product prices every pair. For other voters the same formula interpolates.
+    """
+    least, size = totals.min(0), int(counts.sum())
+    rows = np.flatnonzero(abs(least) <= 2)
+    leads = problem.sample.leads(totals[:, rows].argmin(0), rows)
+    worth = np.float32(score.slope * problem.n_rows / len(least) / 4)
+    down, level, up = (worth * (least[rows] + shift <= TIE) for shift in (-2, 0, 2))
+    linear, cross = (up - down) @ leads, up - 2 * level + down
+
+    balls, used = score.strength * problem.prior.clip(1e-290), np.flatnonzero(counts)
+    adding = linear + np.log((counts + 1) * (score.strength + size) / ((balls + counts) * size))
+    kept = counts[used] - 1
+    removing = np.log((balls[used] + kept) * size / (counts[used] * (score.strength + size - 1)))
+    adding, removing = adding + 1e9 * barred[0], removing - linear[used] + 1e9 * barred[1, used]
+    # A move that looks bad alone can be good in a pair, so chance has a say in the shortlist.
+    luck = (1 + abs(linear).mean()) * problem.rng.gumbel(size=len(counts))
+    added = np.argsort(adding - luck - 1e3 * (counts > 0))[:_SHORTLIST]
+    removed = np.argsort(removing)[:_SHORTLIST]
+
+    voters = np.r_[added, used[removed]]
+    changes = np.repeat(np.float32([1, -1]), [len(added), len(removed)])
+    alone, shifts = np.r_[adding[added], removing[removed]], leads[:, voters] * changes
+    prices = shifts.T @ (shifts * cross[:, None]) + alone + alone[:, None]
+    both = changes + changes[:, None]
+    same = voters == voters[:, None]
+    prices[(same & ((both == 0) | (counts[voters] + both < 0))) | (size + both < 1)] = np.inf
+    pair = np.unravel_index(prices.argmin(), prices.shape)
+    return [(voters[i], int(changes[i])) for i in pair] if prices[pair] < 1e8 else []
