@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from avgbound_jax._certificates.certificate import Floats
 from avgbound_jax.models._cuts import bin_edge_sign
-from avgbound_jax.models._ensemble import Codes, Ensemble, Sign, column
+from avgbound_jax.models._ensemble import Codes, Ensemble, Sign, column, row_batches
 from avgbound_jax.models._tallies import MAX_TREES, Tally, tally_sign
 
 _MIN_DISTINCT_LOSSES = 10
@@ -80,8 +80,9 @@ class Boosted(Ensemble):
         return self._add_up(values, len(leaves))
 
     def signs(self, X: Any, labels: Codes) -> Iterator[Sign]:
-        leaves = self.leaves(X)
-        yield tally_sign(self.tallies(leaves[:, :MAX_TREES], labels), labels)
+        batches = row_batches(X, len(self.trees))
+        leaves = np.concatenate([self.leaves(part)[:, :MAX_TREES].copy() for _, part in batches])
+        yield tally_sign(self.tallies(leaves, labels), labels)
         cuts = collections.defaultdict(list)
         for feature, cut in (pair for tree in self.trees for pair in tree.cuts):
             cuts[feature].append(cut)
@@ -89,7 +90,7 @@ class Boosted(Ensemble):
             zip(self.columns(X, list(cuts)), map(np.array, cuts.values()), strict=True)
         )
         if losses := self.stopping_losses():
-            yield self._stopping_sign(leaves, labels, losses)
+            yield self._stopping_sign(X, labels, losses)
 
     def tallies(self, leaves: Codes, labels: Codes) -> list[Tally]:
         """A tally for each of the first trees, whose leaves are given."""
@@ -103,10 +104,9 @@ class Boosted(Ensemble):
         """If early stopping chose the number of rounds, the losses of its evaluation sets."""
         return []
 
-    def _stopping_sign(self, leaves: Codes, labels: Codes, recorded: list[float]) -> Sign:
-        scores = np.tile(self.intercept, (len(leaves), 1))
-        for tree, at in zip(self.trees, leaves.T, strict=True):
-            scores[:, tree.score] += tree.values[at]
+    def _stopping_sign(self, X: Any, labels: Codes, recorded: list[float]) -> Sign:
+        batches = row_batches(X, len(self.trees))
+        scores = np.concatenate([self.scores(self.leaves(part)).sum(1) for _, part in batches])
         if self.kind == "real":
             scores = np.pad(scores, [(0, 0), (1, 0)])
         losses = -scipy.special.log_softmax(scores, 1)[np.arange(len(labels)), labels]

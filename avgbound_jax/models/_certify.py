@@ -11,10 +11,9 @@ from avgbound_jax._certificates.ballots import Votes
 from avgbound_jax._certificates.certificate import Certificate, Floats
 from avgbound_jax._certificates.certify import certify
 from avgbound_jax._certificates.classes import distinct, encode, examples
-from avgbound_jax.models._ensemble import Codes, Ensemble, count_rows, take_rows
+from avgbound_jax.models._ensemble import Codes, Ensemble, count_rows
 from avgbound_jax.models._reading import Reading, read
 
-_BATCH_ENTRIES = 2**23
 _ALARM_NATS = np.log(1e6)
 _TIE = 1e-6  # A lead that a library which sums in float32 may reverse.
 
@@ -55,7 +54,7 @@ def certify_model(
     0.0295
     """
     delta = inputs.fraction("delta", delta)
-    batches, weights = _checked_votes(model, X, y, rows, _BATCH_ENTRIES)
+    batches, weights = _checked_votes(model, X, y, rows, batched=True)
     return certify(batches, prior=weights, delta=delta)
 
 
@@ -71,7 +70,7 @@ def model_votes(
     >>> model_votes(DeepEnsemble("probabilities"), stack, [0, 0, 1], rows="unseen")
     ModelVotes(votes=Votes(soft, 3 rows, 2 voters, 2 classes), weights=array([0.5, 0.5]))
     """
-    (votes,), weights = _checked_votes(model, X, y, rows, None)
+    (votes,), weights = _checked_votes(model, X, y, rows, batched=False)
     return ModelVotes(votes, weights)
 
 
@@ -86,12 +85,14 @@ def predict_vote(model: Any, X: Any, weights: ArrayLike) -> NDArray[Any]:
     reading = read(model, X)
     ensemble = reading.ensemble
     q = inputs.distribution("weights", weights, len(ensemble.weights))
-    batches = _outputs(reading, _BATCH_ENTRIES)
+    if not count_rows(reading.X):
+        raise ValueError("X has no rows")
+    batches = ensemble.batched_outputs(reading.X)
     return ensemble.classes[np.concatenate([ensemble.shares(b, q).argmax(1) for _, b in batches])]
 
 
 def _checked_votes(
-    model: Any, X: Any, y: ArrayLike, rows: str, batch_entries: int | None
+    model: Any, X: Any, y: ArrayLike, rows: str, *, batched: bool
 ) -> tuple[Iterator[Votes], Floats]:
     if not isinstance(rows, str) or rows not in ("unseen", "out_of_bag"):
         raise ValueError(f'rows must be "unseen" or "out_of_bag", got {rows!r:.60}')
@@ -110,25 +111,17 @@ def _checked_votes(
     heldout = reading.heldout(labels) if rows == "out_of_bag" else None
     if heldout is None:
         _require_unseen(reading, labels)
+    seen = reading.X
+    parts = (
+        ensemble.batched_outputs(seen) if batched else [(slice(0, None), ensemble.outputs(seen))]
+    )
 
     def batches() -> Iterator[Votes]:
-        for part, outputs in _outputs(reading, batch_entries):
+        for part, outputs in parts:
             _require_same_vote(model, ensemble.shares(outputs, weights), own[part], part.start)
             yield ensemble.votes(outputs, labels[part], None if heldout is None else heldout[part])
 
     return batches(), weights
-
-
-def _outputs(reading: Reading, batch_entries: int | None) -> Iterator[tuple[slice, NDArray[Any]]]:
-    """Slices of the rows with the voters' outputs on them; one slice if there is no limit."""
-    ensemble, n_rows = reading.ensemble, count_rows(reading.X)
-    if not n_rows:
-        raise ValueError("X has no rows")
-    width = len(ensemble.weights) * len(ensemble.classes)
-    step = n_rows if batch_entries is None else max(batch_entries // width, 1)
-    for start in range(0, n_rows, step):
-        part = slice(start, start + step)
-        yield part, ensemble.outputs(reading.X if step >= n_rows else take_rows(reading.X, part))
 
 
 def _encode(name: str, labels: NDArray[Any], ensemble: Ensemble) -> Codes:

@@ -94,8 +94,8 @@ class Stacked(Ensemble):
         return scipy.special.softmax(values, 2)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        blocks = (self.outputs(X[rows]) for rows in inputs.blocks(len(X), X[0].size))
-        return self.classes[np.concatenate([(self.weights @ b).argmax(1) for b in blocks])]
+        choices = [(self.weights @ outputs).argmax(1) for _, outputs in self.batched_outputs(X)]
+        return self.classes[np.concatenate(choices)]
 
 
 def _checked_probabilities(values: Floats) -> Floats:

@@ -15,6 +15,8 @@ from avgbound_jax._extras import require
 
 Codes = NDArray[np.integer]  # Classes, as positions in `Ensemble.classes`.
 
+_BATCH_ENTRIES = 2**23
+
 
 class Sign(NamedTuple):
     """A sign that a model saw some rows. Fresh rows show it with a chance of about e^(−nats)."""
@@ -42,6 +44,11 @@ class Ensemble(abc.ABC):
     @abc.abstractmethod
     def outputs(self, X: Any) -> NDArray[Any]:
         """(m, M) class positions, (m, M, C) probabilities or (m, M) numbers in [-1, 1]."""
+
+    def batched_outputs(self, X: Any) -> Iterator[tuple[slice, NDArray[Any]]]:
+        """Slices of the rows, each with its `outputs`."""
+        batches = row_batches(X, len(self.weights) * len(self.classes))
+        return ((rows, self.outputs(part)) for rows, part in batches)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """(m,) labels from the model's own library, which the vote is checked against."""
@@ -121,10 +128,13 @@ def count_rows(X: Any) -> int:
     return X.shape[0] if hasattr(X, "shape") else len(X)
 
 
-def take_rows(X: Any, rows: slice) -> Any:
-    if scipy.sparse.issparse(X):
-        return X.tocsr()[rows]
-    return getattr(X, "iloc", X)[rows]
+def row_batches(X: Any, width: int) -> Iterator[tuple[slice, Any]]:
+    """Slices of the rows, each with its part of X, for work that takes `width` numbers a row."""
+    n_rows, step = count_rows(X), max(_BATCH_ENTRIES // width, 1)
+    table = X.tocsr() if scipy.sparse.issparse(X) else getattr(X, "iloc", X)
+    for start in range(0, n_rows, step):
+        rows = slice(start, start + step)
+        yield rows, X if step >= n_rows else table[rows]
 
 
 def column(X: Any, index: int) -> Floats:

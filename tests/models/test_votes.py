@@ -18,7 +18,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import avgbound_jax as ab
-from avgbound_jax.models import _certify, certify_model, model_votes, predict_vote
+from avgbound_jax.models import _ensemble, certify_model, model_votes, predict_vote
 
 NAMES = np.array(["pear", "apple", "fig", "date"])
 
@@ -105,7 +105,7 @@ def test_the_certificate_is_clopper_pearson_and_verifies(table, name, monkeypatc
     errors = ((scores >= right[:, None] - 1e-12).sum(1) > 1).sum()
     assert cert.bound == pytest.approx(scipy.stats.beta.isf(0.01, errors + 1, 200 - errors))
     ab.verify(cert, model_votes(model, X[300:], y[300:], rows="unseen").votes)
-    monkeypatch.setattr(_certify, "_BATCH_ENTRIES", 1000)
+    monkeypatch.setattr(_ensemble, "_BATCH_ENTRIES", 1000)
     assert certify_model(model, X[300:], y[300:], rows="unseen", delta=0.01) == cert
 
 
@@ -210,7 +210,7 @@ def test_frames_with_categories_and_gaps(table, make, monkeypatch):
     frame.loc[frame["d"] > 1, "a"] = np.nan
     y = pd.Series(y, frame.index)
     model = make().fit(frame[:350], y[:350])
-    monkeypatch.setattr(_certify, "_BATCH_ENTRIES", 1000)
+    monkeypatch.setattr(_ensemble, "_BATCH_ENTRIES", 1000)
     assert assert_same_vote(model, frame[350:], y[350:]) < 0.1
     with pytest.raises(ValueError, match="saw these rows"):
         certify_model(model, frame[:350], y[:350], rows="unseen")
