@@ -118,7 +118,8 @@ def signed_rows(
 def unit_rows(rows: Array) -> Array:
     """Each row at length 1, which no voter can tell from the row itself. Zero rows stay zero."""
     largest = jax.lax.stop_gradient(abs(rows).max(-1, keepdims=True))
-    rows = rows / jnp.where(largest == 0, 1, largest)
+    # The barrier stops the compiler from squaring before it divides, which could overflow.
+    rows = jax.lax.optimization_barrier(rows / jnp.where(largest == 0, 1, largest))
     return rows / jnp.sqrt(jnp.where(largest == 0, 1, (rows**2).sum(-1, keepdims=True)))
 
 

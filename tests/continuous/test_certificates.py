@@ -28,7 +28,7 @@ CLASSIFIERS = {
 }
 
 
-def slow_bound(cert):
+def slow_bound(cert, labels):
     """The certificate's own event, at 40 digits, with every covariance as a matrix."""
     terms, m = cert.evidence, cert.n_rows
     n, k, wrong, kl = terms.n_draws, terms.n_wrong, [0] * m, 0
@@ -37,7 +37,7 @@ def slow_bound(cert):
             cov = mpmath.matrix((cov if cov.ndim == 2 else cov * np.eye(3)).tolist())
             mean, trace = mpmath.matrix(mean.tolist()), sum(cov[i, i] for i in range(3))
             kl += weight * (trace + mpmath.norm(mean) ** 2 - 3 - mpmath.log(mpmath.det(cov))) / 2
-            for i, row in enumerate(FEATURES * LABELS[:, None]):
+            for i, row in enumerate(FEATURES * labels[:, None]):
                 x = mpmath.matrix(row.tolist())
                 wrong[i] += weight * mpmath.ncdf(-(mean.T * x)[0] / mpmath.sqrt((x.T * cov * x)[0]))
     loss = stats.binom.sf(k - 1, n, np.array(wrong, float)).mean()
@@ -50,11 +50,15 @@ def slow_bound(cert):
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
-def test_bound_is_just_above_a_slow_computation(name):
-    cert = certify(VOTES, CLASSIFIERS[name])
-    exact = slow_bound(cert)
-    assert exact < cert.bound < min(exact * (1 + 1e-8), 0.5)
-    verify(cert, VOTES)
+@pytest.mark.parametrize("flips", [0, 80])
+def test_bound_is_just_above_a_slow_computation(name, flips):
+    labels = np.where(np.arange(400) < flips, -LABELS, LABELS)
+    votes = ab.linear_votes(FEATURES, labels)
+    cert = certify(votes, CLASSIFIERS[name])
+    exact = slow_bound(cert, labels)
+    assert exact < cert.bound < min(exact * (1 + 1e-8), 0.7)
+    assert cert.evidence.n_draws > 1 or not flips
+    verify(cert, votes)
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)

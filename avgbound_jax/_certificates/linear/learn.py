@@ -18,7 +18,7 @@ from avgbound_jax._primitives.gaussian import Gaussian
 
 _MOST_FOR_FULL = 160
 _MOST_FOR_ROTATED = 2048
-_MAX_STEPS = 1000
+_MAX_STEPS = 1000.0
 
 Choice = tuple[Any, Any, float | None]
 """N, k and Catoni's λ, which is None for the kl form."""

@@ -65,9 +65,9 @@ def bayes_point(
         max_steps: the most sweeps over the rows.
         mask: (m,) booleans, False for padding rows.
 
-    >>> fit = bayes_point(jnp.eye(2), jnp.array([1, -1]), slack=0.0)
-    >>> fit.posterior.mean.round(2), bool(fit.converged)  # ±√(2/π)
-    (Array([ 0.8, -0.8], dtype=float32), True)
+    >>> fit = bayes_point(jnp.eye(200, 3), jnp.ones(200), slack=0.0)
+    >>> round(float(fit.posterior.mean[0]), 2), bool(fit.converged)  # √(2/π)
+    (0.8, True)
     """
     rows, _ = signed_rows(features, labels, mask)
     for name, value in (("noise", noise), ("slack", slack), ("max_steps", max_steps)):
@@ -116,7 +116,9 @@ def _sweep(rows: Array, state: _State, noise: Array, slack: Array) -> _State:
     root = jnp.linalg.cholesky(eye + (rows.T * precisions) @ rows)
     inverse = jax.scipy.linalg.solve_triangular(root, eye, lower=True)
     mean = inverse.T @ (inverse @ (shifts @ rows))
-    change = jnp.where(jnp.isfinite(mean).all(), misses.max(), jnp.nan)
+    # With no noise model, rows that no line separates squeeze the posterior to a point.
+    intact = jnp.isfinite(mean).all() & (abs(inverse).max() > jnp.finfo(rows.dtype).eps ** 0.5)
+    change = jnp.where(intact, jnp.where(rows.any(1), misses, 0).max(), jnp.nan)
     return _State(precisions, shifts, mean, inverse.T @ inverse, change, state.step + 1)
 
 
@@ -140,4 +142,4 @@ def _site_step(
     miss = abs(by_precision) * variance + abs(by_shift - by_precision * score) * jnp.sqrt(variance)
     usable = (variance > 0) & (remainder > 0) & (shrink > 0)
     by_precision, by_shift = jnp.where(usable, _DAMPING * jnp.stack([by_precision, by_shift]), 0)
-    return by_precision, by_shift, jnp.where(usable, miss, jnp.where(variance == 0, 0, jnp.inf))
+    return by_precision, by_shift, jnp.where(usable, miss, jnp.inf)

@@ -62,9 +62,9 @@ def linear_med(
         max_steps: the most Newton steps.
         mask: (m,) booleans, False for padding rows.
 
-    >>> fit = linear_med(2 * jnp.eye(2), jnp.array([1, -1]))
-    >>> fit.posterior.mean.round(2), bool(fit.converged)
-    (Array([ 0.5, -0.5], dtype=float32), True)
+    >>> fit = linear_med(jnp.ones((200, 3)), jnp.ones(200))
+    >>> round(float(fit.posterior.mean[0]), 2), bool(fit.converged)
+    (0.33, True)
     """
     rows, mask = signed_rows(features, labels, mask)
     for name, value in (("theta", theta), ("penalty", penalty), ("max_steps", max_steps)):

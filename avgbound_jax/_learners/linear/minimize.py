@@ -56,9 +56,9 @@ def learn_gaussian(
         max_steps: the most steps for each N, taken in rounds of 25.
         mask: (m,) booleans, False for padding rows.
 
-    >>> fit = learn_gaussian(jnp.ones((1000, 2)), jnp.ones(1000))
-    >>> round(float(fit.bound), 2), bool(fit.converged)
-    (0.02, True)
+    >>> fit = learn_gaussian(jnp.ones((200, 3)), jnp.ones(200))
+    >>> round(float(fit.bound), 1), bool(fit.converged)
+    (0.1, True)
     """
     if covariance not in ("isotropic", "diagonal", "full"):
         raise ValueError(
@@ -67,15 +67,16 @@ def learn_gaussian(
     checks.rank("max_steps", max_steps)
     rows, mask, events = checked_problem(features, labels, theta, n_draws, delta, mask)
     limit = checks.count("max_steps", max_steps)
-    return _learn(rows, mask, events, limit, covariance)
+    mean = jnp.where(jnp.isnan(limit), jnp.nan, unit_rows(rows.sum(0)))
+    root = jnp.diag(jnp.ones_like(mean)) if covariance == "full" else jnp.ones_like(mean)
+    path, converged = descend_each(rows, mask, events, (mean, root), limit, covariance)
+    return _best_fit(rows, mask, events, path, converged, covariance)
 
 
 @functools.partial(jax.jit, static_argnames="form")
-def _learn(rows: Array, mask: Array, events: Event, max_steps: Array, form: Form) -> GaussianFit:
-    mean = jnp.where(jnp.isnan(max_steps), jnp.nan, unit_rows(rows.sum(0)))
-    root = jnp.diag(jnp.ones_like(mean)) if form == "full" else jnp.ones_like(mean)
-    path, converged = descend_each(rows, mask, events, (mean, root), max_steps, form)
-
+def _best_fit(
+    rows: Array, mask: Array, events: Event, path: Moments, converged: Array, form: Form
+) -> GaussianFit:
     def fit(event: Event, moments: Moments, converged: Array) -> GaussianFit:
         covariance, root = _squared(moments[1], form)
         bound = _bound(rows, mask, event, (moments[0], root))

@@ -48,9 +48,9 @@ def stabilize(
         delta: the chance δ that the bound fails.
         mask: (m,) booleans, False for padding rows.
 
-    >>> fit = stabilize(jnp.ones((1000, 2)), jnp.ones(1000), jnp.array([1.0, 0.5]))
-    >>> round(float(fit.bound), 2), int(fit.n_draws)
-    (0.02, 1)
+    >>> fit = stabilize(jnp.ones((200, 3)), jnp.ones(200), jnp.ones((2, 3)))
+    >>> round(float(fit.bound), 1), fit.posterior.weights.tolist()
+    (0.1, [0.5, 0.5])
     """
     rows, mask, events = checked_problem(features, labels, theta, n_draws, delta, mask)
     classifiers, d = checks.finite("classifiers", classifiers), rows.shape[1]

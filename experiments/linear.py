@@ -1,0 +1,110 @@
+"""Certificates of linear classifiers on real tables: learned, the Bayes point and an SVM.
+
+Each seed splits a table three ways. A tenth of the rows fixes the feature map, seven tenths train
+and certify, and the last fifth only measures the test error.
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+import avgbound_jax as ab
+
+Floats = NDArray[np.float64]
+
+SLACKS = (0.03, 0.1, 0.3, 1.0)
+PENALTIES = (0.01, 0.1, 1.0, 10.0)
+
+
+def feature_map(table: pd.DataFrame, aside: pd.DataFrame, scaling: str) -> Floats:
+    """Indicators of the categories in `aside`, numbers scaled by `aside`, and a constant."""
+    seen = pd.get_dummies(aside)
+    values = pd.get_dummies(table).reindex(columns=seen.columns, fill_value=0).to_numpy(float)
+    known = np.sort(seen.to_numpy(float), axis=0)
+    if scaling == "rank":
+        pairs = zip(known.T, values.T, strict=True)
+        ranks = [ours.searchsorted(x, "left") + ours.searchsorted(x, "right") for ours, x in pairs]
+        scaled = np.stack(ranks, axis=1) / len(known) - 1
+    else:
+        scaled = (values - known.mean(0)) / np.where(np.ptp(known, axis=0) > 0, known.std(0), 1)
+    return np.column_stack([scaled, np.ones(len(scaled))])
+
+
+def certificates(features: Floats, labels: Floats, seed: int) -> dict[str, ab.Certificate]:
+    """Each method at its best setting. One event covers all posteriors, so choosing is free."""
+    votes = ab.linear_votes(features, labels)
+
+    def best(fits: list[Any]) -> ab.Certificate:
+        found = (ab.certify(votes, fit.posterior) for fit in fits)
+        return min(found, key=lambda cert: cert.bound)
+
+    found = {
+        "learned": ab.learn(jax.random.key(seed), votes),
+        "Bayes point": best([ab.bayes_point(features, labels, slack=s) for s in SLACKS]),
+        "SVM": best([ab.linear_med(features, labels, penalty=c) for c in PENALTIES]),
+    }
+    for cert in found.values():
+        ab.verify(cert, votes)
+    return found
+
+
+def trial(table: pd.DataFrame, scaling: str, seed: int) -> Iterator[dict[str, Any]]:
+    order = np.random.default_rng(seed).permutation(len(table))
+    aside, train, test = np.split(order, [len(order) // 10, len(order) * 8 // 10])
+    inputs, labels = table.drop(columns="label"), table["label"].to_numpy()
+    features = feature_map(inputs, inputs.iloc[aside], scaling)
+    signs = np.where(labels == labels[aside[0]], 1.0, -1.0)
+    for method, cert in certificates(features[train], signs[train], seed).items():
+        yield {
+            "seed": seed,
+            "method": method,
+            "rows": cert.n_rows,
+            "certificate": cert.bound,
+            "sample error": cert.sample_error,
+            "test error": ab.linear_votes(features[test], signs[test]).error(cert),
+        }
+
+
+def read_table(parser: argparse.ArgumentParser, path: Path) -> pd.DataFrame:
+    if not path.is_file():
+        parser.error(f"there is no table {path}")
+    table = pd.read_csv(path)
+    if "label" not in table or table["label"].nunique() != 2 or len(table) < 10:
+        parser.error(f"{path} must have 10 rows or more, and a column 'label' of two classes")
+    return table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True, help="a folder of NAME.csv tables")
+    parser.add_argument("--tables", nargs="+", default=["wdbc", "spambase", "mushroom"])
+    parser.add_argument("--scaling", choices=["rank", "standard"], default="rank")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--out", type=Path, default=Path("results"))
+    args = parser.parse_args()
+    if args.seeds < 1:
+        parser.error("--seeds must be 1 or more")
+    tables = [read_table(parser, args.data / f"{name}.csv") for name in args.tables]
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    for name, table in zip(args.tables, tables, strict=True):
+        rows = [row for seed in range(args.seeds) for row in trial(table, args.scaling, seed)]
+        runs = pd.DataFrame(rows)
+        runs.to_csv(args.out / f"linear_{Path(name).name}_{args.scaling}.csv", index=False)
+        groups = runs.groupby("method", sort=False)
+        summary = groups[["certificate", "sample error", "test error"]].mean()
+        summary.insert(1, "worst seed", groups["certificate"].max())
+        bounds = runs.pivot_table(index="seed", columns="method", values="certificate")
+        lowest = (bounds["learned"] <= bounds.min(axis=1)).sum()
+        print(f"\n{name}, {rows[0]['rows']} rows: learned is lowest on {lowest}/{args.seeds} seeds")
+        print(summary.to_string(float_format="{:.4f}".format), flush=True)
+
+
+if __name__ == "__main__":
+    main()
