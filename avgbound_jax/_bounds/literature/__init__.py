@@ -1,0 +1,1 @@
+"""Published bounds on a weighted vote, each with its authors' constants."""

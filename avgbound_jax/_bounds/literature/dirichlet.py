@@ -1,0 +1,155 @@
+"""Bounds that draw a whole weight vector from Dir(K·q). They are for hard voters only.
+
+The prior is Dir(M·p), which for a uniform p is uniform on the simplex. K belongs to the posterior,
+so choosing it costs nothing.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from avgbound_jax._bounds.literature.beta import dirichlet_divergence, wrong_majority
+from avgbound_jax._bounds.literature.margin import THETAS, derandomised
+from avgbound_jax._bounds.literature.risks import budget, checked_rows, checked_weights
+from avgbound_jax._bounds.paper import hoeffding_tail
+from avgbound_jax._primitives import checks
+from avgbound_jax._primitives.kl_inverse import kl_inverse
+from avgbound_jax._primitives.margins import margin_loss, row_mean
+
+_CONCENTRATIONS = 2 ** (np.arange(121) / 4)
+
+
+class Tuned(NamedTuple):
+    """A Dirichlet bound at its best parameters. θ is NaN for the bound that has none."""
+
+    bound: Array
+    theta: Array
+    concentration: Array
+
+
+def dirichlet_margin_bound(
+    margins: ArrayLike,
+    weights: ArrayLike,
+    theta: ArrayLike,
+    concentration: ArrayLike,
+    delta: ArrayLike = 0.05,
+    *,
+    prior: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """The Dirichlet margin bound (Biggs et al., 2022), for hard voters and one θ fixed in advance.
+
+        kl⁻¹(L(θ) + ε, (KL(Dir(Kq)‖Dir(Mp)) + ln(2√m/δ))/m) + ε,   ε = e^(−(K+1)θ²/8)
+
+    The authors' code has twice this exponent, which the Beta tail does not support. The bound may
+    exceed 1, and is vacuous if a voter that the prior allows has no weight.
+
+    Args:
+        margins: (m,) margins of the vote with these weights.
+        weights: (M,) non-negative, normalised here.
+        theta: the margin threshold θ > 0, the authors' 2γ. The best of n thresholds needs δ/n.
+        concentration: K > 0, which may be chosen after seeing the rows.
+        delta: the chance δ that the bound fails.
+        prior: (M,) non-negative, normalised here; None is uniform.
+        mask: (m,) booleans, False for padding rows.
+
+    >>> round(float(dirichlet_margin_bound(jnp.full(1000, 0.6), jnp.ones(5), 0.5, 300)), 4)
+    0.0142
+    """
+    checks.rank("theta", theta)
+    arguments = _checked(margins, mask, weights, prior, concentration, delta)
+    return _margin(checks.positive("theta", theta), *arguments)
+
+
+def stochastic_dirichlet_bound(
+    margins: ArrayLike,
+    weights: ArrayLike,
+    concentration: ArrayLike,
+    delta: ArrayLike = 0.05,
+    *,
+    prior: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """A bound on a **randomised** vote of hard voters (Zantedeschi et al., 2021).
+
+        kl⁻¹(meanᵢ I_½(K(1 − wᵢ), Kwᵢ), (KL(Dir(Kq)‖Dir(Mp)) + ln(2√m/δ))/m)
+
+    That vote draws fresh weights from Dir(Kq) for each prediction. Twice the result bounds the
+    vote with weights q. It takes the arguments of `dirichlet_margin_bound`, and is smooth in the
+    margins, the weights and K.
+
+    >>> round(float(stochastic_dirichlet_bound(jnp.full(1000, 0.6), jnp.ones(5), 30)), 4)
+    0.0105
+    """
+    return _stochastic(*_checked(margins, mask, weights, prior, concentration, delta))
+
+
+def bound_from_margin_loss(
+    loss: Array, theta: Array, k: Array, divergence: Array, m: Array, delta: Array
+) -> Array:
+    """The Dirichlet margin bound, given L(θ) and the divergence."""
+    return derandomised(loss, hoeffding_tail(theta, k + 1), divergence, m, delta)
+
+
+@jax.jit
+def tune_margin(
+    margins: Array, mask: Array, weights: Array, prior: Array, delta: Array, ballast: float = 0.0
+) -> Tuned:
+    """The lowest Dirichlet margin bound over K and `THETAS`, which share δ evenly.
+
+    A `ballast` b keeps a zero weight from making the divergence infinite. It centres the posterior
+    on (1 − λ)q + λp with λ = b/(K + b), and ε pays for how far that can move a margin.
+    """
+    thetas, ks = (jnp.asarray(x, margins.dtype) for x in (THETAS, _CONCENTRATIONS))
+    losses = jax.lax.map(lambda theta: margin_loss(margins, theta, mask=mask), thetas)
+    blends = ballast / (ks + ballast)
+    centres = weights + blends[:, None] * (prior - weights)
+    divergences = jax.vmap(dirichlet_divergence, (0, 0, None))(centres, ks, prior)
+    room = jnp.maximum(thetas[:, None] - 2 * blends * (1 + thetas[:, None]), 0)
+    m, share = mask.sum().astype(margins.dtype), delta / len(thetas)
+    grid = bound_from_margin_loss(losses[:, None], room, ks, divergences, m, share)
+    row, column = jnp.unravel_index(grid.argmin(), grid.shape)
+    return Tuned(grid.min(), thetas[row], ks[column])
+
+
+@jax.jit
+def tune_stochastic(
+    margins: Array, mask: Array, weights: Array, prior: Array, delta: Array
+) -> Tuned:
+    """The lowest stochastic Dirichlet bound over K."""
+    ks = jnp.asarray(_CONCENTRATIONS[:81], margins.dtype)
+    bounds = jax.lax.map(lambda k: _stochastic(margins, mask, weights, prior, k, delta), ks)
+    return Tuned(bounds.min(), jnp.full((), jnp.nan, margins.dtype), ks[bounds.argmin()])
+
+
+def _checked(
+    margins: ArrayLike,
+    mask: ArrayLike | None,
+    weights: ArrayLike,
+    prior: ArrayLike | None,
+    concentration: ArrayLike,
+    delta: ArrayLike,
+) -> tuple[Array, ...]:
+    checks.rank("concentration", concentration)
+    scalars = checks.positive("concentration", concentration), checks.delta(delta)
+    return *checked_rows(margins, mask), *checked_weights(weights, prior), *scalars
+
+
+@jax.jit
+def _margin(
+    theta: Array, margins: Array, mask: Array, weights: Array, prior: Array, k: Array, delta: Array
+) -> Array:
+    loss, m = margin_loss(margins, theta, mask=mask), mask.sum().astype(margins.dtype)
+    return bound_from_margin_loss(loss, theta, k, dirichlet_divergence(weights, k, prior), m, delta)
+
+
+@jax.jit
+def _stochastic(
+    margins: Array, mask: Array, weights: Array, prior: Array, k: Array, delta: Array
+) -> Array:
+    loss, m = row_mean(wrong_majority(margins, k), mask), mask.sum().astype(margins.dtype)
+    return kl_inverse(loss, budget(dirichlet_divergence(weights, k, prior), m, delta))

@@ -1,0 +1,179 @@
+"""Bounds from two moments of the wrong share w, each estimated by its own event.
+
+For any t ≥ 0 the vote errs only where (1 − t·margin)² ≥ 1, so its error is at most
+
+    1 − 2t·E[margin] + t²·E[margin²] = (1 − t)² + 4t(1 − t)·G + 4t²·J.
+
+The tandem and disagreement bounds take t = 1, the Chebyshev-Cantelli bound t = 1/(1 − 2μ), and the
+C-bound the best t. All are elementwise, and share the arguments of `first_order_bound`.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from avgbound_jax._bounds.literature.risks import budget, checked_terms
+from avgbound_jax._primitives import checks
+from avgbound_jax._primitives.divergences import log_xi
+from avgbound_jax._primitives.kl_inverse import kl_inverse, kl_inverse_lower
+
+
+def tandem_bound(
+    tandem: ArrayLike, kl: ArrayLike, n_rows: ArrayLike, delta: ArrayLike = 0.05
+) -> Array:
+    """The tandem bound (Masegosa et al., 2020), from the tandem risk J. It may exceed 1.
+
+        4·kl⁻¹(J, (2·KL + ln(2√m/δ))/m)
+
+    >>> round(float(tandem_bound(0.04, 5.0, 1000)), 4)
+    0.3482
+    """
+    return _tandem(checks.probability("tandem", tandem), *checked_terms(kl, n_rows, delta))
+
+
+def chebyshev_cantelli_bound(
+    gibbs: ArrayLike,
+    tandem: ArrayLike,
+    kl: ArrayLike,
+    n_rows: ArrayLike,
+    delta: ArrayLike = 0.05,
+    *,
+    mu: ArrayLike | None = None,
+    n_pair_rows: ArrayLike | None = None,
+) -> Array:
+    """The Chebyshev-Cantelli bound with the tandem risk (Wu et al., 2021), for all μ at once.
+
+        (J⁺ − 2μ·G± + μ²)/(½ − μ)²
+
+    J⁺ is an upper limit; G± is a lower limit if μ ≥ 0, else an upper one. Each takes δ/2.
+
+    Args:
+        gibbs: G on the sample.
+        tandem: J on the sample.
+        kl: KL(q‖p), for a prior p that never saw these rows.
+        n_rows: the number of rows behind G.
+        delta: the chance δ that the bound fails.
+        mu: μ < ½. None takes the best, which costs nothing and gives at most 1.
+        n_pair_rows: the number of rows behind J, if not `n_rows`.
+
+    >>> round(float(chebyshev_cantelli_bound(0.1, 0.04, 5.0, 1000)), 4)
+    0.3503
+    """
+    if mu is not None:
+        mu = checks.where_valid("mu", mu, lambda x: (x < 0.5) & (x > -jnp.inf), "be below 1/2")
+    risks = checks.probability("gibbs", gibbs), checks.probability("tandem", tandem)
+    return _chebyshev_cantelli(*risks, mu, *_checked(kl, n_rows, delta, n_pair_rows))
+
+
+def disagreement_bound(
+    gibbs: ArrayLike,
+    disagreement: ArrayLike,
+    kl: ArrayLike,
+    n_rows: ArrayLike,
+    delta: ArrayLike = 0.05,
+    *,
+    n_pair_rows: ArrayLike | None = None,
+) -> Array:
+    """The disagreement bound 4G⁺ − 2d⁻ (Masegosa et al., 2020), at δ/2 a limit. It may exceed 1.
+
+    With two classes d needs no labels: measure it on labelled and unlabelled rows together, and
+    give their number as `n_pair_rows`.
+
+    >>> round(float(disagreement_bound(0.1, 0.12, 2.0, 1000, n_pair_rows=100_000)), 4)
+    0.3597
+    """
+    risks = checked_risks(gibbs, disagreement)
+    return _disagreement(*risks, *_checked(kl, n_rows, delta, n_pair_rows))
+
+
+def c_bound(
+    gibbs: ArrayLike,
+    disagreement: ArrayLike,
+    kl: ArrayLike,
+    n_rows: ArrayLike,
+    delta: ArrayLike = 0.05,
+    *,
+    n_pair_rows: ArrayLike | None = None,
+) -> Array:
+    """The C-bound with separate limits on G and d (Germain et al., 2015), at δ/2 each.
+
+        1 − (1 − 2G⁺)²/(1 − 2d⁻) if G⁺ < ½, else 1
+
+    Its authors' constant is ξ(m) in place of 2√m. Unlabelled rows count as in `disagreement_bound`.
+
+    >>> round(float(c_bound(0.1, 0.12, 5.0, 1000)), 4)
+    0.4444
+    """
+    return _c_bound(*checked_risks(gibbs, disagreement), *_checked(kl, n_rows, delta, n_pair_rows))
+
+
+def checked_risks(gibbs: ArrayLike, disagreement: ArrayLike) -> tuple[Array, Array]:
+    return checks.probability("gibbs", gibbs), checks.probability("disagreement", disagreement)
+
+
+def _checked(
+    kl: ArrayLike, n_rows: ArrayLike, delta: ArrayLike, n_pair_rows: ArrayLike | None
+) -> tuple[Array, Array, Array, Array]:
+    kl, n_rows, delta = checked_terms(kl, n_rows, delta)
+    pairs = n_rows if n_pair_rows is None else checks.count("n_pair_rows", n_pair_rows)
+    return kl, n_rows, pairs, delta
+
+
+def _vacuous_if(condition: Array, bound: Array) -> Array:
+    """1 where `condition` holds, which includes limits that no vote could meet. NaN stays NaN."""
+    return jnp.where(condition & ~jnp.isnan(bound), 1, bound)
+
+
+def _ratio(above: Array, below: Array) -> Array:
+    return above / jnp.maximum(below, jnp.finfo(below.dtype).eps)
+
+
+@jax.jit
+def _tandem(tandem: Array, kl: Array, m: Array, delta: Array) -> Array:
+    return 4 * kl_inverse(tandem, budget(2 * kl, m, delta))
+
+
+@jax.jit
+def _chebyshev_cantelli(
+    gibbs: Array, tandem: Array, mu: Array | None, kl: Array, m: Array, pairs: Array, delta: Array
+) -> Array:
+    c = budget(kl, m, delta / 2)
+    low, high = kl_inverse_lower(gibbs, c), kl_inverse(gibbs, c)
+    joint = kl_inverse(tandem, budget(2 * kl, pairs, delta / 2))
+
+    def at(t: Array) -> Array:
+        return (1 - t) ** 2 + 4 * t * (1 - t) * jnp.where(t < 1, high, low) + 4 * t**2 * joint
+
+    def best(limit: Array) -> Array:
+        return jax.lax.stop_gradient(_ratio(1 - 2 * limit, 1 - 4 * (limit - joint)))
+
+    if mu is None:
+        bound = jnp.minimum(at(jnp.clip(best(high), 0, 1)), at(jnp.maximum(best(low), 1)))
+    else:
+        bound = at(1 / (1 - 2 * mu))
+    return _vacuous_if(joint < low**2, bound)
+
+
+@jax.jit
+def _disagreement(gibbs: Array, d: Array, kl: Array, m: Array, pairs: Array, delta: Array) -> Array:
+    high = kl_inverse(gibbs, budget(kl, m, delta / 2))
+    low = kl_inverse_lower(d, budget(2 * kl, pairs, delta / 2))
+    return _vacuous_if(_too_diverse(high, low), 4 * high - 2 * low)
+
+
+@jax.jit
+def _c_bound(gibbs: Array, d: Array, kl: Array, m: Array, pairs: Array, delta: Array) -> Array:
+    m, pairs = (n.astype(jnp.result_type(gibbs, d, kl)) for n in (m, pairs))
+    high = kl_inverse(gibbs, (kl + log_xi(m) - jnp.log(delta / 2)) / m)
+    low = kl_inverse_lower(d, (2 * kl + log_xi(pairs) - jnp.log(delta / 2)) / pairs)
+    # The same as 1 − (1 − 2G)²/(1 − 2d), without the cancellation at small risks.
+    bound = _ratio(4 * high * (1 - high) - 2 * low, 1 - 2 * low)
+    edge = (high >= 0.5) | (1 - 2 * low < jnp.finfo(low.dtype).eps)
+    return _vacuous_if(edge | _too_diverse(high, low), bound)
+
+
+def _too_diverse(gibbs: Array, disagreement: Array) -> Array:
+    """Whether no vote has a Gibbs risk this low and a disagreement this high: d ≤ 2G(1 − G)."""
+    gibbs = jnp.minimum(gibbs, 0.5)
+    return disagreement > 2 * gibbs * (1 - gibbs)

@@ -1,0 +1,1 @@
+"""Every bound that applies to one vote, side by side."""

@@ -1,0 +1,192 @@
+"""One call that evaluates every bound that applies to a vote."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+from avgbound_jax._bounds.grid import best_bound
+from avgbound_jax._bounds.literature import dirichlet, first_order, margin, second_order
+from avgbound_jax._bounds.literature.joint import joint_c_bound
+from avgbound_jax._bounds.literature.risks import margin_risks
+from avgbound_jax._bounds.paper import averaging_bound, margin_bound
+from avgbound_jax._certificates import complexity, limits
+from avgbound_jax._certificates.ballots import Votes
+from avgbound_jax._certificates.certificate import Floats
+from avgbound_jax._certificates.certify import certify
+from avgbound_jax._certificates.comparison.table import Comparison, Row
+from avgbound_jax._certificates.out_of_bag import held_out_risks
+
+_N_DRAWS = np.unique(np.rint(2 ** (np.arange(43) / 3)))
+
+_best_bound = jax.jit(best_bound, static_argnums=0)
+
+
+class _Vote(NamedTuple):
+    """Margins padded to a power of two, so that a few compilations serve every m."""
+
+    margins: Floats
+    mask: NDArray[np.bool_]
+    weights: Floats
+    prior: Floats
+    delta: float
+
+
+def compare(
+    votes: Votes,
+    weights: ArrayLike | None = None,
+    *,
+    prior: ArrayLike | None = None,
+    delta: float = 0.05,
+) -> Comparison:
+    """Every bound that applies to this vote: `certify`, the paper's and the published ones.
+
+    Each row spends the whole δ, part of it on any threshold that it searched for. **The rows do
+    not hold together**, so the lowest of them is not a bound. All are computed in float64 on the
+    CPU, whatever JAX's settings. Bounds that do not apply to the votes are left out.
+
+    Args:
+        votes: from `hard_votes`, `soft_votes` or `real_votes`.
+        weights: (M,) non-negative, normalised for you. None is the prior's own vote.
+        prior: (M,) non-negative; None is uniform.
+        delta: the chance that a row is wrong, for each row alone.
+
+    >>> from avgbound_jax import hard_votes
+    >>> unseen = np.ones((1000, 2), bool)
+    >>> votes = hard_votes([[1, 1]] * 800 + [[1, 0], [0, 1]] * 100, [1] * 1000, heldout=unseen)
+    >>> round(compare(votes, [1, 1])["first_order"].bound, 4)
+    0.2792
+    """
+    if not isinstance(votes, Votes):
+        raise TypeError(
+            "votes must be one result of hard_votes, soft_votes or real_votes, "
+            f"got {type(votes).__name__}"
+        )
+    certificate = certify(votes, weights, prior=prior, delta=delta)
+    q, p, delta = certificate.weights, np.asarray(certificate.prior), certificate.delta
+    rows = [Row("certify", certificate.bound, note=f"by {certificate.method}")]
+    applicable = _in_sample if votes.heldout is None else _out_of_bag
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        rows += applicable(votes, q, p, complexity.kl(q, p), delta)
+    return Comparison(tuple(sorted(rows, key=lambda row: row.bound)), delta)
+
+
+def _out_of_bag(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> Iterator[Row]:
+    """Each rate is over the rows that its voters never saw, and the fewest such rows count."""
+    risks, q = held_out_risks(votes, p), q[p > 0]
+    single, n_pair_rows = risks.rows.diagonal(), risks.rows.min()
+    gibbs = min(q @ (risks.losses / np.maximum(single, 1)), 1)
+    tandem = min(q @ (risks.joint / np.maximum(risks.rows, 1)) @ q, 1)
+    counts = np.maximum([single.min(), n_pair_rows], 1)
+    for name, bound in _basic(gibbs, tandem, kl, *counts, delta).items():
+        if single.min() if name.startswith("first_order") else n_pair_rows:
+            yield Row(name, float(bound), note="out of bag")
+        else:
+            yield Row(name, 1.0, note="some voters have no held-out rows in common")
+
+
+def _in_sample(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> Iterator[Row]:
+    m = votes.n_rows
+    size = max(1 << (m - 1).bit_length(), 8192)
+    vote = _Vote(np.pad(votes.margins(q), (0, size - m)), np.arange(size) < m, q, p, delta)
+    gibbs, tandem, disagreement = jax.jit(margin_risks)(vote.margins, vote.mask)
+    bounds = _basic(gibbs, tandem, kl, float(m), float(m), delta)
+    if votes.n_classes <= 2:
+        bounds |= _two_class(gibbs, disagreement, kl, float(m), delta)
+    yield from (Row(name, float(bound)) for name, bound in bounds.items())
+    yield from _by_margin(vote, kl)
+    if votes.kind == "hard":
+        yield from _for_hard_voters(vote)
+
+
+@jax.jit
+def _basic(
+    gibbs: Array, tandem: Array, kl: Array, m: Array, pairs: Array, delta: Array
+) -> dict[str, Array]:
+    return {
+        "first_order": first_order.first_order_bound(gibbs, kl, m, delta),
+        "first_order_lambda": first_order.first_order_lambda_bound(gibbs, kl, m, delta),
+        "tandem": second_order.tandem_bound(tandem, kl, pairs, delta),
+        "chebyshev_cantelli": second_order.chebyshev_cantelli_bound(
+            gibbs, tandem, kl, m, delta, n_pair_rows=pairs
+        ),
+    }
+
+
+@jax.jit
+def _two_class(*terms: Array) -> dict[str, Array]:
+    return {
+        "disagreement": second_order.disagreement_bound(*terms),
+        "c": second_order.c_bound(*terms),
+        "joint_c": joint_c_bound(*terms),
+    }
+
+
+def _by_margin(vote: _Vote, kl: float) -> Iterator[Row]:
+    n_voters = float(len(vote.weights))
+    for name, printed, size, note in (
+        ("margin", margin_bound, n_voters, "Theorem 1"),
+        ("averaging", averaging_bound, kl, "equation (23)"),
+    ):
+        best = _best_bound(printed, vote.margins, size, delta=vote.delta, mask=vote.mask)
+        yield Row(name, float(best.bound), "vote", float(best.theta), int(best.n_draws), note=note)
+    yield _exact(vote.margins[vote.mask], kl, vote.delta)
+    for name, published in (
+        ("kth_margin", margin.kth_margin_bound),
+        ("biggs_guedj", margin.biggs_guedj_bound),
+    ):
+        bounds = np.asarray(_at_each_theta(published, *vote[:2], n_voters, vote.delta))
+        yield Row(name, float(bounds.min()), "comparison", float(margin.THETAS[bounds.argmin()]))
+
+
+def _exact(margins: Floats, kl: float, delta: float) -> Row:
+    """`exact_averaging_bound` near its best (θ, N), by SciPy, which spares a long compilation."""
+    m = len(margins)
+
+    def bound(values: Floats, theta: Floats, n: Floats) -> Floats:
+        values, counts = np.unique(values, return_counts=True)
+        k = np.ceil(n * (2 - theta) / 4)
+        tails = special.betainc(k[..., None], (n - k + 1)[..., None], (1 - values) / 2)
+        nats = n * kl + limits.log_xi(m) + np.log(n * (n + 1) ** 2) - np.log(delta)
+        loss = np.minimum(tails @ counts / m, 1)
+        return limits.kl_upper(loss, nats / m) / special.betainc(k, n - k + 1, 0.5)
+
+    thetas, sizes = (axis.ravel() for axis in np.meshgrid(margin.THETAS[1::2], _N_DRAWS))
+    best = bound(margins.round(2), thetas, sizes).argmin()
+    theta, n = thetas[best], sizes[best]
+    return Row("exact_averaging", float(bound(margins, theta, n)), "vote", float(theta), int(n))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _at_each_theta(
+    bound: Callable[..., Array], margins: Array, mask: Array, n_voters: Array, delta: Array
+) -> Array:
+    share = delta / len(margin.THETAS)
+    thetas = jnp.asarray(margin.THETAS)
+    return jax.lax.map(lambda theta: bound(margins, n_voters, theta, share, mask=mask), thetas)
+
+
+def _for_hard_voters(vote: _Vote) -> Iterator[Row]:
+    partition = jax.jit(first_order.partition_bound)(
+        vote.margins, vote.weights, vote.delta, prior=vote.prior, mask=vote.mask
+    )
+    yield Row("partition", float(partition))
+
+    def with_ballast(ballast: float) -> Row:
+        bound, theta, k = map(float, dirichlet.tune_margin(*vote, ballast))
+        note = "posterior blended with the prior" if ballast else ""
+        return Row("dirichlet_margin", bound, theta=theta, concentration=k, note=note)
+
+    ballasts = np.count_nonzero(vote.prior) * np.array([0, 0.25, 0.5, 1, 2])
+    yield min(map(with_ballast, ballasts.tolist()), key=lambda row: row.bound)
+
+    bound, _, k = map(float, dirichlet.tune_stochastic(*vote))
+    note = "vacuous at a zero weight" if (vote.weights[vote.prior > 0] == 0).any() else ""
+    yield Row("stochastic_dirichlet", bound, "randomised", concentration=k, note=note)
+    yield Row("twice_stochastic_dirichlet", 2 * bound, concentration=k, note=note)
