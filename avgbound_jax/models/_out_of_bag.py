@@ -15,7 +15,7 @@ from avgbound_jax.models._carts import Member, is_tree
 from avgbound_jax.models._ensemble import Codes, not_held_out
 
 _REFITS = 3
-_BLIND_SOLVERS = ("lbfgs", "newton-cg", "newton-cholesky")  # They see only the weighted loss.
+_BLIND_SOLVERS = ("auto", "lbfgs", "newton")  # They see only the weighted loss.
 
 
 def heldout(model: Any, members: Sequence[Member], X: Any, labels: Codes) -> Mask:
@@ -31,7 +31,10 @@ def heldout(model: Any, members: Sequence[Member], X: Any, labels: Codes) -> Mas
         else:
             same = voter >= _REFITS or _refits(member, X, labels, bag)
         if not same:
-            raise _other_rows(f"member {voter} was not fitted on the rows that its bag picks out")
+            raise _other_rows(
+                f"member {voter} was not fitted on just the rows that its bag picks out "
+                "(metadata routing can also hand a member every row)"
+            )
         mask[bag, voter] = False
     if not mask.any():
         raise not_held_out(model, "every member saw every row, as with bootstrap=False")
@@ -59,7 +62,7 @@ def _flaw_in_member(member: Any) -> str | None:
         return None
     name = type(member).__name__
     blind = name in ("DecisionTreeClassifier", "ExtraTreeClassifier") or (
-        name == "LogisticRegression" and member.solver in _BLIND_SOLVERS
+        name == "LogisticRegression" and member.solver.startswith(_BLIND_SOLVERS)
     )
     if not blind:
         return f"each {name} gets every row, and its zero-weight rows can change it"
@@ -70,11 +73,7 @@ def _flaw_in_member(member: Any) -> str | None:
 
 def _sees_every_row(member: Any) -> bool:
     """Whether Bagging passes a bag as weights on all the rows, and not as a selection of them."""
-    routing = require("sklearn.utils.metadata_routing", "models").get_routing_for_object(member)
-    has_parameter = require("sklearn.utils.validation", "models").has_fit_parameter
-    return has_parameter(member, "sample_weight") or bool(
-        routing.consumes("fit", ["sample_weight"])
-    )
+    return require("sklearn.utils.validation", "models").has_fit_parameter(member, "sample_weight")
 
 
 def _fills_leaves(tree: Member, X: Any, labels: Codes, bag: Codes, n_classes: int) -> bool:
@@ -93,15 +92,18 @@ def _fills_leaves(tree: Member, X: Any, labels: Codes, bag: Codes, n_classes: in
 
 
 def _refits(member: Member, X: Any, labels: Codes, bag: Codes) -> bool:
-    """Whether fitting the member again on its bag gives the same voter."""
+    """Whether fitting the member again on its bag gives the same voter.
+
+    A model does not record whether metadata routing was on; a member that it reached differs here.
+    """
     twin, X = require("sklearn.base", "models").clone(member.model), member.own(X)
     if _sees_every_row(twin):
         twin.fit(X, labels, sample_weight=np.bincount(bag, minlength=len(labels)))
     else:
         twin.fit(X[bag], labels[bag])
-    method = "predict_proba" if hasattr(twin, "predict_proba") else "predict"
+    method = next(m for m in ("decision_function", "predict_proba", "predict") if hasattr(twin, m))
     first, second = getattr(member.model, method)(X), getattr(twin, method)(X)
-    return first.shape == second.shape and np.allclose(first, second, atol=1e-4)
+    return first.shape == second.shape and np.allclose(first, second, 1e-6, 1e-6)
 
 
 def _other_rows(cause: str) -> ValueError:

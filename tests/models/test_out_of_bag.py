@@ -148,7 +148,7 @@ def test_weights_routed_through_a_pipeline_member(table):
         scaler = StandardScaler().set_fit_request(sample_weight=False)
         member = make_pipeline(scaler, LogisticRegression().set_fit_request(sample_weight=True))
         model = bagging(member).fit(X, y)
-    with pytest.raises(ValueError, match="Pipeline gets every row"):
+    with pytest.raises(ValueError, match="metadata routing"):
         certify_model(model, X, y, rows="out_of_bag")
 
 
