@@ -1,0 +1,199 @@
+"""Plots of margins, grids, sweeps and certificates.
+
+Each draws on the matplotlib axis `ax`, or on a new figure, and returns the axis. Labels are shown
+as given, not as mathtext.
+"""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from avgbound_jax._certificates.certificate import Certificate, percent_up
+from avgbound_jax._extras import require
+from avgbound_jax._sweeps.summary import Summary, summarize
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["bound_grid", "certificate", "margins", "sweep"]
+
+
+def margins(
+    margins: ArrayLike,
+    *,
+    theta: float | None = None,
+    label: str | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The margin distribution L(θ): the share of rows whose margin is at most θ.
+
+    Args:
+        margins: (m,) margins in [-1, 1].
+        theta: a threshold to mark on the curve.
+        label: the curve's name in the legend.
+        ax: the axis to draw on.
+    """
+    values = np.sort(_vector("margins", margins))
+    if not (abs(values) <= 1 + 1e-5).all():
+        raise ValueError("margins must lie in [-1, 1]")
+    ax, steps = _axis(ax), np.concatenate([[-1], np.unique(values.clip(-1, 1)), [1]])
+    shares = np.searchsorted(values.clip(-1, 1), steps, side="right") / len(values)
+    (curve,) = ax.step(steps, shares, where="post", label=_literal(label))
+    ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
+    if theta is not None:
+        ax.plot(theta, (values <= float(theta)).mean(), "o", color=curve.get_color())
+    ax.set(xlabel="margin θ", ylabel="share of rows with margin ≤ θ", xlim=(-1.02, 1.02))
+    return _with_legend(ax)
+
+
+def bound_grid(
+    grid: ArrayLike,
+    thetas: ArrayLike,
+    n_draws: ArrayLike,
+    *,
+    paper_n_draws: ArrayLike | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """A heat map of a bound over (θ, N), with its lowest cell marked and those above 1 in grey.
+
+    Args:
+        grid: (len(thetas), len(n_draws)) bounds, as `avgbound_jax.bound_grid` gives them.
+        thetas: the grid's θ.
+        n_draws: the grid's N.
+        paper_n_draws: an N for each θ to draw as a line, from `avgbound_jax.paper_n_draws`.
+        ax: the axis to draw on.
+    """
+    grid, x, y = np.asarray(grid, float), _vector("thetas", thetas), _vector("n_draws", n_draws)
+    if grid.shape != (len(x), len(y)):
+        raise ValueError(
+            f"grid must have shape (thetas, n_draws) = {len(x), len(y)}, got {grid.shape}"
+        )
+    if not (grid > 0).any():
+        raise ValueError("grid must hold a positive bound, but every cell is NaN or at most 0")
+    ax, mpl = _axis(ax), require("matplotlib", "plot")
+    row, column = np.unravel_index(np.nanargmin(grid), grid.shape)
+    cells = ax.pcolormesh(
+        _edges(np.sort(x), 0.05),
+        np.exp(_edges(np.log(np.sort(y)), 0.5)),
+        np.minimum(grid, 2)[np.ix_(x.argsort(), y.argsort())].T,
+        norm=mpl.colors.LogNorm(min(grid[grid > 0].min(), 0.5), 1),
+        cmap=mpl.colormaps["viridis"].with_extremes(over="0.88"),
+    )
+    ax.set(xlabel="margin θ", ylabel="draws N", yscale="log")
+    ax.autoscale_view(tight=True)
+    ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+    bar = ax.figure.colorbar(cells, ax=ax, extend="max", label="bound", format="%g")
+    bar.set_ticks(mpl.ticker.LogLocator(subs=(1, 2, 5), numticks=99))
+    bar.ax.yaxis.set_minor_formatter(mpl.ticker.NullFormatter())
+    if paper_n_draws is not None:
+        line = _vector("paper_n_draws", paper_n_draws, len(x))[x.argsort()]
+        ax.plot(np.sort(x), line, "--", color="tab:orange", label="the paper's N")
+    lowest = f"{grid[row, column]:.3g} at θ = {x[row]:.3g}, N = {y[column]:g}"
+    ax.plot(x[row], y[column], "*", color="tab:red", markeredgecolor="w", ms=14, label=lowest)
+    return _with_legend(ax)
+
+
+def sweep(
+    x: ArrayLike,
+    results: Any,
+    *,
+    spread: Literal["std", "sem"] = "std",
+    label: str | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The mean over seeds at each x, with error bars.
+
+    Args:
+        x: the values swept, such as sample sizes.
+        results: a (seeds, len(x)) array, a mapping from names to such arrays, or the `Summary` of
+            either.
+        spread: bars of one standard deviation ("std") or one standard error ("sem").
+        label: the name of a lone array's line in the legend.
+        ax: the axis to draw on.
+    """
+    if spread not in ("std", "sem"):
+        raise ValueError(f"spread must be 'std' or 'sem', got {spread!r}")
+    x = _vector("x", x)
+    lines = [
+        (name, _vector("each seed's results", line.mean, len(x)), np.asarray(getattr(line, spread)))
+        for name, line in _summaries(results, label).items()
+    ]
+    ax = _axis(ax)
+    for name, mean, bars in lines:
+        bars = None if np.isnan(bars).all() else bars
+        ax.errorbar(x, mean, bars, marker="o", markersize=3, capsize=2, label=_literal(name))
+    return _with_legend(ax)
+
+
+def certificate(
+    certificates: Certificate | Mapping[str, Certificate], *, ax: "Axes | None" = None
+) -> "Axes":
+    """What a certificate is made of, as a bar; several are given as a mapping from their names.
+
+    The parts are the sample error, the charge for narrow margins, and the price of complexity and
+    confidence. They add up to the bound.
+    """
+    if isinstance(certificates, Certificate):
+        certificates = {certificates.method: certificates}
+    named = dict(certificates) if isinstance(certificates, Mapping) else {}
+    if not named or not all(isinstance(c, Certificate) for c in named.values()):
+        raise TypeError("certificates must be a Certificate, or a mapping from names to them")
+    ends = np.array([[0, c.sample_error, c.evidence.loss, c.bound] for c in named.values()])
+    # The sample error may count rows that the bound does not, and a bound stops at 1.
+    ends = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
+    ax, rows = _axis(ax, height=1.4 + 0.5 * len(named)), np.arange(len(named))
+    for i, part in enumerate(("sample error", "margin", "complexity")):
+        bars = ax.barh(rows, ends[:, i + 1] - ends[:, i], 0.6, ends[:, i], label=part)
+    ax.bar_label(bars, [percent_up(c.bound) for c in named.values()], padding=4)
+    ax.set_yticks(rows, [_literal(name) or "" for name in named])
+    ax.set(xlabel="error rate", xlim=(0, 1.18 * ends.max()), ylim=(len(named) - 0.5, -0.5))
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+    return ax
+
+
+def _summaries(results: Any, label: str | None) -> dict[Any, Summary]:
+    """Each line's name and statistics."""
+    if isinstance(results, Summary):
+        if not isinstance(results.mean, Mapping):
+            return {label: results}
+        return {name: Summary(*(part[name] for part in results)) for name in results.mean}
+    named = results if isinstance(results, Mapping) else {label: results}
+    return {name: summarize(np.asarray(values)) for name, values in named.items()}
+
+
+def _axis(ax: "Axes | None", height: float = 4) -> "Axes":
+    if ax is not None:
+        return ax
+    pyplot = require("matplotlib.pyplot", "plot")
+    return pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
+
+
+def _edges(centres: np.ndarray, lone_half_width: float) -> np.ndarray:
+    """The edges of the cells round sorted `centres`."""
+    halves = np.diff(centres) / 2 if len(centres) > 1 else np.array([lone_half_width])
+    inner = centres[:-1] + np.diff(centres) / 2
+    return np.concatenate([centres[:1] - halves[0], inner, centres[-1:] + halves[-1]])
+
+
+def _literal(label: Any) -> str | None:
+    """Matplotlib reads $…$ as mathtext, and keeps a label that starts with _ out of legends."""
+    if label is None:
+        return None
+    text = str(label).replace("$", r"\$")
+    return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
+
+
+def _vector(name: str, value: ArrayLike, length: int | None = None) -> np.ndarray:
+    array = np.asarray(value, float)
+    if array.ndim != 1 or array.size == 0 or length not in (None, array.size):
+        wanted = "a non-empty vector" if length is None else f"a vector of length {length}"
+        raise ValueError(f"{name} must be {wanted}, got shape {array.shape}")
+    return array
+
+
+def _with_legend(ax: "Axes") -> "Axes":
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(fontsize="small")
+    return ax

@@ -1,0 +1,105 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import avgbound_jax as ab
+from avgbound_jax import plots
+
+RESULTS = np.array([[1.0, 2.0], [3.0, 2.0], [5.0, 8.0]])
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_margins_draws_the_margin_loss(ax):
+    assert plots.margins([0.5, -0.25, 0.5, 1.0], theta=0.5, label="vote", ax=ax) is ax
+    curve, _, mark = ax.lines
+    assert curve.get_xydata().tolist() == [[-1, 0], [-0.25, 0.25], [0.5, 0.75], [1, 1], [1, 1]]
+    assert curve.get_drawstyle() == "steps-post"
+    assert mark.get_xydata().tolist() == [[0.5, 0.75]]
+    assert legend(ax) == ["vote"]
+
+
+def test_grid_marks_its_lowest_cell_whatever_the_order(ax):
+    grid = np.array([[0.9, 0.2, np.nan], [np.inf, 0.4, 0.5]])
+    plots.bound_grid(grid, [0.3, 0.1], [1, 100, 10], paper_n_draws=[5, 50], ax=ax)
+    paper, lowest = ax.lines
+    assert paper.get_xydata().tolist() == [[0.1, 50], [0.3, 5]]
+    assert lowest.get_xydata().tolist() == [[0.3, 100]]
+    assert ax.collections[0].get_array().tolist() == [[2, 0.9], [0.5, None], [0.4, 0.2]]
+    assert legend(ax)[1] == "0.2 at θ = 0.3, N = 100"
+    ax.figure.draw_without_rendering()
+
+
+def test_a_grid_of_one_useless_cell(ax):
+    plots.bound_grid([[3.0]], [0.5], [4], ax=ax).figure.draw_without_rendering()
+    assert legend(ax) == ["3 at θ = 0.5, N = 4"]
+
+
+@pytest.mark.parametrize(("spread", "scale"), [("std", 1), ("sem", 3**-0.5)])
+@pytest.mark.parametrize(
+    "wrap", [lambda x: x, lambda x: {"a": x}, lambda x: ab.summarize({"a": x})]
+)
+def test_sweep_draws_means_and_bars(ax, wrap, spread, scale):
+    plots.sweep([10, 20], wrap(RESULTS), spread=spread, ax=ax)
+    line, _, (bars,) = ax.containers[0]
+    np.testing.assert_allclose(line.get_xydata(), [[10, 3], [20, 4]])
+    np.testing.assert_allclose(bars.get_segments()[0][:, 1], [3 - 2 * scale, 3 + 2 * scale], 1e-6)
+
+
+def test_names_stay_text(ax):
+    plots.sweep([1, 2], {r"$\broken{$": RESULTS, "_hidden": RESULTS}, ax=ax)
+    ax.figure.draw_without_rendering()
+    assert len(legend(ax)) == 2
+
+
+@pytest.fixture(scope="module")
+def cert():
+    predictions = np.random.default_rng(0).random((500, 9)) < 0.75
+    return ab.certify(ab.hard_votes(predictions, np.ones(500, bool)), np.arange(1.0, 10))
+
+
+def test_a_certificates_parts_add_up_to_its_bound(ax, cert):
+    seen_by_the_prior = dataclasses.replace(cert, sample_error=0.9)
+    plots.certificate({"plain": cert, "odd": seen_by_the_prior}, ax=ax)
+    widths = np.array([[bar.get_width() for bar in part] for part in ax.containers])
+    np.testing.assert_allclose(
+        widths[:, 0].cumsum(), [cert.sample_error, cert.evidence.loss, cert.bound]
+    )
+    assert (widths >= 0).all()
+    assert widths[:, 1].sum() == pytest.approx(cert.bound)
+    assert legend(ax) == ["sample error", "margin", "complexity"]
+
+
+def test_without_an_axis_each_plot_gets_a_new_figure(cert):
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    first, second = plots.certificate(cert), plots.margins([0.5])
+    assert first.figure is not second.figure
+    plt.close("all")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: plots.margins([]), "non-empty"),
+        (lambda: plots.margins([np.nan]), r"\[-1, 1\]"),
+        (lambda: plots.bound_grid(np.ones((3, 2)), [1, 2], [1, 2, 3]), "shape"),
+        (lambda: plots.bound_grid([[np.nan]], [1], [1]), "NaN"),
+        (lambda: plots.sweep([1, 2], RESULTS.T), "length 2"),
+        (lambda: plots.sweep([1, 2], RESULTS, spread="mean"), "spread"),
+        (lambda: plots.certificate(0.5), "Certificate"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
