@@ -4,6 +4,7 @@ It is not a bound: N is real, the binomial tail is replaced by a normal one, D i
 and nothing is paid for choosing θ, N and B. Pass the weights that it finds to `certify`.
 """
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import erfc
@@ -47,12 +48,25 @@ def averaging_objective(
     mask, theta = checks.mask(mask, len(margins)), checks.positive("theta", theta)
     n = checks.where_valid("n_draws", n_draws, lambda n: n >= 1, "be 1 or more")
     p, strength = checks.prior(prior, len(weights)), checks.positive("strength", strength)
+    return _objective(margins, weights, theta, n, strength, p, checks.delta(delta), mask)
+
+
+@jax.jit
+def _objective(
+    margins: Array,
+    q: Array,
+    theta: Array,
+    n: Array,
+    strength: Array,
+    p: Array,
+    delta: Array,
+    mask: Array,
+) -> Array:
     loss = row_mean(smooth_tail(jnp.where(mask, margins, 1), theta, n), mask)
     m = mask.sum().astype(loss.dtype)
-    log_weights = jnp.log(jnp.maximum(weights, jnp.finfo(weights.dtype).tiny))
-    nats = smooth_divergence(weights, log_weights, p, n, strength)
-    nats += jnp.log(2 * jnp.sqrt(m) / checks.delta(delta))
-    nats = jnp.where(((weights > 0) & (p == 0)).any(), jnp.inf, jnp.maximum(nats, 0))
+    log_q = jnp.log(jnp.maximum(q, jnp.finfo(q.dtype).tiny))
+    nats = smooth_divergence(q, log_q, p, n, strength) + jnp.log(2 * jnp.sqrt(m) / delta)
+    nats = jnp.where(((q > 0) & (p == 0)).any(), jnp.inf, jnp.maximum(nats, 0))
     return kl_inverse(jnp.minimum(loss, 1), nats / m) / smooth_tail(0.0, theta, n)
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import decimal
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,11 +27,10 @@ _ARGUMENTS = {
 class _ComparedByValue:
     """Equality for frozen dataclasses that hold arrays."""
 
-    def __eq__(self: Any, other: object) -> bool:
+    def __eq__(self, other: object) -> bool:
         if other.__class__ != self.__class__:
             return NotImplemented
-        names = (field.name for field in dataclasses.fields(self))
-        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
+        return all(np.array_equal(value, vars(other)[name]) for name, value in vars(self).items())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -87,7 +85,8 @@ class Certificate(_ComparedByValue):
 
     Attributes:
         bound: the limit on the true error, at most 1. A tie counts as an error.
-        weights: (M,) the vote's weights, summing to 1; for linear voters, the (d,) mean.
+        weights: (M,) the vote's weights, summing to 1; for linear voters, the (d,) mean, or
+            the (K, d) means of a mixture.
         sample_error: the vote's error on all the rows, whoever saw them.
         method: the argument that gave the bound.
         delta: the chance that the bound fails.

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -12,13 +13,15 @@ from avgbound_jax._certificates.candidates import best
 from avgbound_jax._certificates.certificate import Certificate
 from avgbound_jax._certificates.fingerprint import Fingerprint
 from avgbound_jax._certificates.judge import Judge
+from avgbound_jax._certificates.linear.certify import certify_linear
+from avgbound_jax._certificates.linear.votes import LinearVotes
 from avgbound_jax._certificates.tally import Sums, add
 from avgbound_jax._certificates.votes import batches
 
 
 def certify(
-    votes: Votes | Iterable[Votes],
-    weights: ArrayLike | None = None,
+    votes: Votes | Iterable[Votes] | LinearVotes,
+    weights: Any = None,
     *,
     prior: ArrayLike | None = None,
     delta: float = 0.05,
@@ -30,9 +33,10 @@ def certify(
 
     Args:
         votes: from `hard_votes`, `soft_votes` or `real_votes`, or an iterable of such batches of
-            rows, which is read once.
+            rows, which is read once; or from `linear_votes`.
         weights: (M,) non-negative, normalised for you. None is the prior's own vote, which was
-            fixed in advance and so earns the Clopper-Pearson limit.
+            fixed in advance and so earns the Clopper-Pearson limit. For linear votes: a (d,)
+            weight vector, a `Gaussian` or a `GaussianMixture`.
         prior: (M,) non-negative; None is uniform.
         delta: the chance that the certificate is wrong.
 
@@ -41,6 +45,10 @@ def certify(
     >>> round(certify(votes).bound, 4)
     0.1637
     """
+    if isinstance(votes, LinearVotes):
+        if prior is not None:
+            raise ValueError("linear votes have the prior N(0, I): scale the features instead")
+        return certify_linear(votes, weights, delta=delta)
     delta, table = inputs.fraction("delta", delta), shares.CURRENT
     stream = batches(votes)
     first = next(stream)

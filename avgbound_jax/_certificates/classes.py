@@ -11,7 +11,7 @@ from avgbound_jax._certificates.inputs import blocks
 def distinct(name: str, values: NDArray[Any]) -> set[Any]:
     """The values that occur, as Python objects. Missing ones are refused."""
     found: set[Any] = set()
-    for rows in blocks(len(values), values[0].size):
+    for rows in blocks(len(values), values[:1].size):
         block = values[rows]
         if block.dtype.kind in "biu" and _all_among(block, found):
             continue

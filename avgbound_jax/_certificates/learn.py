@@ -12,6 +12,8 @@ from avgbound_jax._certificates.ballots import Votes
 from avgbound_jax._certificates.branches import Branches
 from avgbound_jax._certificates.candidates import best
 from avgbound_jax._certificates.certificate import Certificate, Floats, Integers
+from avgbound_jax._certificates.linear.learn import learn_linear
+from avgbound_jax._certificates.linear.votes import LinearVotes
 from avgbound_jax._certificates.out_of_bag import FAMILIES
 from avgbound_jax._certificates.search.prior import fit_prior
 from avgbound_jax._certificates.search.sample import Problem, take_sample
@@ -23,7 +25,7 @@ _OUT_OF_BAG = ("single_voter", *FAMILIES)
 
 def learn(
     key: jax.Array,
-    votes: Votes,
+    votes: Votes | LinearVotes,
     *,
     prior: ArrayLike | None = None,
     delta: float = 0.05,
@@ -46,7 +48,7 @@ def learn(
         method: one branch, which then has all of δ: "prior", "single_voter", "occam", "drawn" or
             "averaging"; or "first_order", "tandem" or "chebyshev_cantelli", which work out of bag.
         prior_fraction: a share of the rows, drawn at random, on which to fit the prior. The
-            weights may use every row and the bound counts the rest. Try 0.6.
+            weights may use every row and the bound counts the rest. Try 0.3.
 
     >>> from avgbound_jax import hard_votes
     >>> votes = hard_votes([[0, 1, 0], [1, 0, 0]] * 50, [1, 0] * 50)
@@ -54,13 +56,17 @@ def learn(
     >>> cert.weights.tolist(), round(cert.bound, 3)
     ([0.0, 1.0, 0.0], 0.04)
     """
+    draw_key, rng = _split(key)
+    if isinstance(votes, LinearVotes):
+        if any(option is not None for option in (prior, method, prior_fraction)):
+            raise ValueError("linear votes take no prior, method or prior_fraction")
+        return learn_linear(key, votes, delta=delta)
     if not isinstance(votes, Votes):
         raise TypeError(
             "votes must come from hard_votes, soft_votes or real_votes, in one piece "
             f"(a memory-mapped array will do), got {type(votes).__name__}"
         )
     delta, table = inputs.fraction("delta", delta), shares.CURRENT
-    draw_key, rng = split_key(key)
     p, spent, counted = inputs.prior(prior, votes.n_voters), None, None
     plan, methods = _plan(votes, method, prior_fraction is not None)
     if prior_fraction is not None:
@@ -87,7 +93,7 @@ def learn(
     )
 
 
-def split_key(key: jax.Array) -> tuple[str, np.random.Generator]:
+def _split(key: jax.Array) -> tuple[str, np.random.Generator]:
     """A key for what `verify` replays, and independent randomness for the searches."""
     try:
         data = np.asarray(jax.random.key_data(key), "<u4")
@@ -131,6 +137,6 @@ def _set_aside(key: str, n_rows: int, fraction: float) -> Integers:
 def _learned_prior(votes: Votes, rows: Integers, base: Floats, rng: np.random.Generator) -> Floats:
     voters = np.flatnonzero(base)
     sample = take_sample(votes, rows, voters, rng)
-    return np.bincount(
-        voters, fit_prior(Problem(sample, base[voters], sample.n_rows, rng)), len(base)
-    )
+    prior = np.zeros_like(base)
+    prior[voters] = fit_prior(Problem(sample, base[voters], sample.n_rows, rng))
+    return prior

@@ -9,11 +9,12 @@ from avgbound_jax._certificates.ballots import Votes
 from avgbound_jax._certificates.certificate import Certificate, Floats
 from avgbound_jax._certificates.errors import require, require_bound, require_close
 from avgbound_jax._certificates.fingerprint import Fingerprint
+from avgbound_jax._certificates.linear.votes import LinearVotes
 from avgbound_jax._certificates.tally import Sums, add
 from avgbound_jax._certificates.votes import batches
 
 
-def verify(cert: Certificate, votes: Votes | Iterable[Votes]) -> None:
+def verify(cert: Certificate, votes: Votes | Iterable[Votes] | LinearVotes) -> None:
     """Recomputes a certificate from the votes, and raises `VerificationError` unless it agrees.
 
     It uses plain NumPy and SciPy, and shares no numerics with `certify` or `learn`. It looks up the
@@ -25,10 +26,13 @@ def verify(cert: Certificate, votes: Votes | Iterable[Votes]) -> None:
     >>> verify(certify(votes, [2, 2, 1]), votes)
     """
     # SciPy's statistics take a while to import.
+    from avgbound_jax._certificates.linear.verify import verify_linear
     from avgbound_jax._certificates.rederive import METHODS
 
     if not isinstance(cert, Certificate):
         raise TypeError(f"cert must be a Certificate, got {type(cert).__name__}")
+    if isinstance(votes, LinearVotes):
+        return verify_linear(cert, votes)
     require(cert.table in shares.TABLES, f"table {cert.table} of shares needs a newer release")
     table = shares.TABLES[cert.table]
     require(0 < cert.delta < 1, "its delta is outside (0, 1)")
@@ -48,7 +52,7 @@ def verify(cert: Certificate, votes: Votes | Iterable[Votes]) -> None:
     require_close("share of delta", cert.evidence.share, found.share, 0)
     require_close("divergence", cert.evidence.divergence, found.divergence, 1e-4)
     require_close("loss", cert.evidence.loss, min(found.loss, 1))
-    require_bound(cert.bound, found.bound)
+    return require_bound(cert.bound, found.bound)
 
 
 def _read(cert: Certificate, votes: Votes | Iterable[Votes], table: shares.Table) -> Sums:

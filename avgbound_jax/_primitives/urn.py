@@ -1,6 +1,5 @@
 """The divergence of N independent draws from N draws of a Pólya urn."""
 
-import functools
 import math
 
 import jax
@@ -37,32 +36,29 @@ def urn_divergence(
     weights = checks.distribution("weights", weights)
     n_draws = checks.count("n_draws", n_draws).astype(weights.dtype)
     strength = checks.where_valid("strength", strength, lambda b: b > 0, "be positive")
-    nodes = 192 if weights.dtype == jnp.float64 else 64
-    value = smooth_urn_divergence(
-        weights, checks.prior(prior, len(weights)), n_draws, strength, nodes
-    )
+    value = _divergence(weights, checks.prior(prior, len(weights)), n_draws, strength)
     # Only a value within rounding of 0 is raised to it; a bug stays visible.
     rounding = 64 * jnp.finfo(value.dtype).eps * n_draws * (1 + jnp.log(n_draws))
     return jnp.where((value < 0) & (value > -rounding), 0, value)
 
 
-@functools.partial(jax.jit, static_argnames="nodes")
-def smooth_urn_divergence(q: Array, p: Array, n: Array, strength: Array, nodes: int) -> Array:
-    """D for a real N ≥ 1, unchecked, by a quadrature on `nodes` points."""
+@jax.jit
+def _divergence(q: Array, p: Array, n: Array, strength: Array) -> Array:
     p = p.astype(q.dtype)
     strength = jnp.minimum(strength, 1 / jnp.finfo(q.dtype).eps ** 2).astype(q.dtype)
     balls = strength * jnp.where(p > 0, p, 1)
-    whole = _rising(jnp.ones(1, q.dtype), strength[None], n, nodes)
-    return n * kl_divergence(q, p) + whole - _rising(q, balls, n, nodes)
+    whole = _rising(jnp.ones(1, q.dtype), strength[None], n)
+    return n * kl_divergence(q, p) + whole - _rising(q, balls, n)
 
 
-def _rising(q: Array, balls: Array, n: Array, nodes: int) -> Array:
+def _rising(q: Array, balls: Array, n: Array) -> Array:
     """Σⱼ E[Σ_{i<cⱼ} ln(1 + i/βⱼ)] for cⱼ ~ Bin(N, qⱼ).
 
     By Frullani's integral, ln((β + i)/(β + 1)) = ∫ e^(−βt)(e^(−t) − e^(−it)) dt/t, and the sum
     over 1 ≤ i < c has a closed expectation. The integrand is analytic in ln t, so the trapezoid
     rule converges geometrically; below the first node it is summed as a geometric series.
     """
+    nodes = 192 if q.dtype == jnp.float64 else 64
     lowest = jax.lax.stop_gradient(-nodes / 8 - 2 - jnp.log(n + balls.max()))
     step = (math.log(40) - lowest) / (nodes - 1)
     t = jnp.exp(lowest + step * jnp.arange(nodes, dtype=q.dtype))[:, None]

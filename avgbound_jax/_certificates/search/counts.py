@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from avgbound_jax._certificates.ballots import Mask
 from avgbound_jax._certificates.certificate import Floats, Integers
 from avgbound_jax._certificates.search.sample import TIE, Problem, Singles
 from avgbound_jax._certificates.shares import Table
@@ -71,7 +72,7 @@ def _rounded(weights: Floats, size: int) -> Integers:
 
 
 def _merge_twins(problem: Problem, weights: Floats) -> Floats:
-    """Joins voters that always agree, and cancels those that never do, so that weights round well."""
+    """Joins voters that always agree and cancels those that never do, which helps rounding."""
     heavy = np.argsort(-weights, kind="stable")[
         : min(np.count_nonzero(weights > 1e-3 * weights.max()), 512)
     ]
@@ -87,7 +88,7 @@ def _merge_twins(problem: Problem, weights: Floats) -> Floats:
 
 
 def _tabu(scorer: _Scorer, start: Integers) -> tuple[float, Integers]:
-    """Takes the best pair of moves again and again, uphill too, but not one that undoes a recent one."""
+    """Takes the best pair of moves, uphill too, that does not undo a recent one."""
     problem, counts = scorer.problem, start.copy()
     totals = problem.sample.totals(counts)
     barred = np.zeros((2, len(counts)))  # Until when each voter may not be added, or removed.
@@ -107,7 +108,7 @@ def _tabu(scorer: _Scorer, start: Integers) -> tuple[float, Integers]:
 
 
 def _best_pair(
-    problem: Problem, score: _Score, counts: Integers, totals: Singles, barred: Floats
+    problem: Problem, score: _Score, counts: Integers, totals: Singles, barred: Mask
 ) -> list[tuple[int, int]]:
     """Two (voter, ±1) moves that together lower the bound most, priced in nats.
 
@@ -133,7 +134,7 @@ def _best_pair(
     removed = np.argsort(removing)[:_SHORTLIST]
 
     voters = np.r_[added, used[removed]]
-    changes = np.repeat(np.float32([1, -1]), [len(added), len(removed)])
+    changes = np.repeat(np.array([1, -1], np.float32), [len(added), len(removed)])
     alone, shifts = np.r_[adding[added], removing[removed]], leads[:, voters] * changes
     prices = shifts.T @ (shifts * cross[:, None]) + alone + alone[:, None]
     both = changes + changes[:, None]

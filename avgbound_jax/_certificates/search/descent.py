@@ -85,7 +85,7 @@ def minimise_bound(
 
 
 def _leads(sample: Sample, guess: Floats, rng: np.random.Generator) -> Singles:
-    """(rivals, rows, voters) leads over a few rivals, drawn mostly from those that trouble `guess`."""
+    """(rivals, rows, voters) leads over a few rivals, mostly those that trouble `guess`."""
     if sample.n_rivals <= _RIVALS:
         return np.stack([sample.leads(rival) for rival in range(sample.n_rivals)])
     totals = sample.totals(guess)

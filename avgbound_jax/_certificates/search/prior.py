@@ -1,16 +1,34 @@
 """A prior fitted on rows that the bound will leave out."""
 
 import numpy as np
+from scipy import special
 
 from avgbound_jax._certificates.certificate import Floats
 from avgbound_jax._certificates.search.descent import N_STARTS, fit_logistic
 from avgbound_jax._certificates.search.sample import Problem
 
+_RIDGES = np.geomspace(0.1, 200, N_STARTS)  # Against the loss summed over rows.
+_LASSO = 0.05
+_FOLDS = 4
+_STEPS = 300
+_FLOOR = 1e-4  # The share that stays with the caller's prior, so that no voter is ruled out.
+
 
 def fit_prior(problem: Problem) -> Floats:
-    m = problem.sample.n_rows
-    w = (
-        fit_logistic(problem, np.full(N_STARTS, 1 / m), np.zeros(N_STARTS))[0]
-        + 1e-6 * problem.prior
-    )
-    return w / w.sum()
+    """Logistic weights, with the ridge penalty chosen by cross-validation on the same rows."""
+    sample, m = problem.sample, problem.sample.n_rows
+
+    def fit(rows: Floats) -> Floats:
+        lasso, masses = np.full(N_STARTS, _LASSO / m), np.tile(rows / m, (N_STARTS, 1))
+        return fit_logistic(problem, lasso, _RIDGES / m, masses, _STEPS)
+
+    def losses(weights: Floats) -> Floats:
+        return np.logaddexp(0, special.logsumexp(-sample.totals(weights), axis=0))
+
+    folds = problem.rng.permutation(m) % _FOLDS
+    scores = np.zeros(N_STARTS)
+    for fold in range(_FOLDS):
+        scores += [losses(weights) @ (folds == fold) for weights in fit(1.0 * (folds != fold))]
+    weights = fit(np.ones(m))[scores.argmin()]
+    weights = weights / max(weights.sum(), 1e-300) + _FLOOR * problem.prior
+    return weights / weights.sum()

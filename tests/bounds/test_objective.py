@@ -1,0 +1,47 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pools
+import pytest
+
+import avgbound_jax as ab
+from avgbound_jax._bounds.objective import smooth_divergence
+
+VOTES = ab.hard_votes(*pools.predictions(n_rows=2000))
+
+
+@pytest.mark.parametrize(
+    ("n", "strength"), [(1, 1.0), (9, 3.0), (200, 0.5), (200, 300.0), (5000, 8.0)]
+)
+def test_the_smooth_divergence_is_close(x64, n, strength):
+    q, p = np.random.default_rng(0).dirichlet(np.full(30, 0.3)), np.full(30, 1 / 30)
+    exact = float(ab.urn_divergence(q, p, n, strength))
+    assert smooth_divergence(q, np.log(q), p, n, strength) == pytest.approx(exact, rel=0.06)
+
+
+def test_descending_on_it_lowers_the_certificate():
+    outputs, optimizer = VOTES.outputs(), optax.adam(0.1)
+
+    def loss(logits):
+        weights = jax.nn.softmax(logits)
+        margins = ab.margins(outputs, jnp.ones(2000), weights)
+        return ab.averaging_objective(margins, weights, 0.1, 500.5, 16.0)
+
+    def step(_, state):
+        updates, moments = optimizer.update(jax.grad(loss)(state[0]), state[1])
+        return state[0] + updates, moments
+
+    start = -jnp.linspace(0, 2, 12)
+    logits, _ = jax.lax.fori_loop(0, 100, step, (start, optimizer.init(start)))
+    assert ab.certify(VOTES, np.exp(logits)).bound < ab.certify(VOTES, np.exp(start)).bound / 2
+
+
+def test_zero_weights_dtype_and_bad_input(dtype):
+    weights, margins = pools.WEIGHTS.astype(dtype), np.linspace(-1, 1, 50, dtype=dtype)
+    both = jax.jit(jax.value_and_grad(ab.averaging_objective, range(5)))
+    value, gradients = both(margins, weights, 0.2, 30.0, 4.0)
+    assert value.dtype == dtype
+    assert all(np.isfinite(gradient).all() for gradient in gradients)
+    assert np.isnan(both(margins, weights, 0.2, 0.5, 4.0)[0])
+    assert np.isnan(both(margins, weights, 0.0, 30.0, 4.0)[0])

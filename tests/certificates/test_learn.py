@@ -1,0 +1,146 @@
+import csv
+import dataclasses
+
+import jax
+import numpy as np
+import oracles
+import pools
+import pytest
+from scipy import stats
+
+import avgbound_jax as ab
+
+KEY = jax.random.key(0)
+MOMENTS = ["first_order", "tandem", "chebyshev_cantelli"]
+
+
+def majority_of_five(n_rows=600, seed=0):
+    """The label is the majority of the first five of 40 fair coins; the pool has both signs."""
+    coins = np.random.default_rng(seed).choice([-1, 1], (n_rows, 40))
+    return ab.hard_votes(np.hstack([coins, -coins]), np.sign(coins[:, :5].sum(1)))
+
+
+@pytest.mark.parametrize("kind", pools.KINDS)
+@pytest.mark.parametrize(
+    "method", [None, "prior", "single_voter", "occam", "drawn", "averaging", "tandem"]
+)
+def test_every_branch_verifies_and_covers_fresh_rows(kind, method):
+    votes = pools.votes(kind)
+    cert = ab.learn(KEY, votes, prior=np.r_[0, np.ones(11)], method=method)
+    ab.verify(cert, votes)
+    assert cert.method == method or method is None
+    assert cert.weights[0] == 0
+    assert pools.votes(kind, seed=5).error(cert.weights) < cert.bound
+    assert cert.bound < 0.6 or method == "tandem"
+
+
+@pytest.mark.parametrize("kind", pools.KINDS)
+@pytest.mark.parametrize("method", [None, "single_voter", *MOMENTS])
+def test_out_of_bag_branches_verify_and_improve_on_the_prior(kind, method):
+    votes = pools.votes(kind, out_of_bag=True)
+    cert = ab.learn(KEY, votes, method=method)
+    ab.verify(cert, votes)
+    assert "held out" in str(cert)
+    assert cert.bound <= ab.certify(votes).bound or method in ("first_order", "tandem")
+
+
+def test_the_tandem_bound_from_its_definition():
+    (said, labels), heldout = pools.predictions(), np.random.default_rng(1).random((300, 12)) < 0.7
+    cert = ab.learn(KEY, ab.hard_votes(said, labels, heldout=heldout), method="tandem")
+    both = heldout[:, :, None] & heldout[:, None]
+    wrong = said != labels[:, None]
+    rates, n = (wrong[:, :, None] & wrong[:, None] & both).sum(0) / both.sum(0), both.sum(0).min()
+
+    def bound(q):
+        nats = 2 * stats.entropy(q, np.ones(12)) + np.log(oracles.xi(n) / 0.05)
+        return 4 * oracles.kl_inverse(q @ rates @ q, nats / n)
+
+    assert cert.bound == pytest.approx(bound(cert.weights))
+    assert all(cert.bound < bound(0.97 * cert.weights + 0.03 * corner) for corner in np.eye(12))
+
+
+def test_a_voter_with_no_held_out_rows():
+    said, labels = pools.predictions()
+    votes = ab.hard_votes(said, labels, heldout=np.tile(np.arange(12) < 11, (300, 1)))
+    assert ab.certify(votes).bound == 1
+    assert ab.certify(votes, prior=np.arange(12) < 11).bound < 1
+    assert ab.learn(KEY, votes).weights[11] == 0
+
+
+def test_it_finds_a_hidden_vote_from_a_saddle():
+    cert = ab.learn(KEY, majority_of_five())
+    np.testing.assert_array_equal(np.flatnonzero(cert.weights), np.arange(5))
+    assert cert.bound < 0.05
+
+
+def test_it_keeps_a_spread_vote_where_that_is_best():
+    """Half of the voters are slightly useful, and the rest slightly harmful."""
+    right = np.random.default_rng(0).random((1000, 120)) < np.repeat([0.62, 0.38], 60)
+    votes = ab.hard_votes(right, np.ones(1000, bool))
+    averaged = ab.learn(KEY, votes, method="averaging")
+    assert averaged.bound < ab.certify(votes, np.arange(120) < 60).bound < 0.5
+    assert ab.learn(KEY, votes, method="drawn").bound < averaged.bound
+
+
+def test_the_same_key_gives_the_same_result_in_any_precision():
+    votes = pools.votes("two")
+    first = ab.learn(KEY, votes, method="drawn")
+    with jax.enable_x64(True):
+        assert ab.learn(jax.random.PRNGKey(0), votes, method="drawn") == first
+    assert ab.learn(jax.random.key(1), votes, method="drawn").evidence.key != first.evidence.key
+
+
+@pytest.mark.parametrize("said", [[[1]], [[1, 0]], [[1]] * 30, [[1, 2, 3]] * 30])
+def test_tiny_problems(said):
+    votes = ab.hard_votes(said, [1] * len(said))
+    cert = ab.learn(KEY, votes)
+    ab.verify(cert, votes)
+    assert cert.sample_error == 0 or cert.bound == 1
+
+
+@pytest.mark.parametrize("method", [None, "prior", "single_voter", "occam", "drawn", "averaging"])
+def test_a_learned_prior_verifies(method):
+    votes = majority_of_five()
+    cert = ab.learn(KEY, votes, method=method, prior_fraction=0.5)
+    ab.verify(cert, votes)
+    assert len(cert.evidence.prior_rows) == 300
+    assert cert.bound >= oracles.clopper_pearson(0, 300, 0.05)
+    assert cert.bound < 0.012 or method not in (None, "prior")
+
+
+def test_a_learned_prior_never_sees_the_counted_rows():
+    said, labels = pools.predictions()
+    first = ab.learn(KEY, ab.hard_votes(said, labels), method="prior", prior_fraction=0.4)
+    spent = np.isin(np.arange(300), first.evidence.prior_rows)
+    votes = ab.hard_votes(said, np.where(spent, labels, 1 - labels))
+    second = ab.learn(KEY, votes, method="prior", prior_fraction=0.4)
+    np.testing.assert_array_equal(first.prior, second.prior)
+    assert second.bound > 0.9
+    moved = dataclasses.replace(second.evidence, prior_rows=np.arange(120))
+    with pytest.raises(ab.VerificationError, match="other rows"):
+        ab.verify(dataclasses.replace(second, evidence=moved), votes)
+
+
+def test_bad_input_names_its_cause():
+    votes, bagged = pools.votes("two"), pools.votes("two", out_of_bag=True)
+    for call, cause in [
+        (lambda: ab.learn(0, votes), "key"),
+        (lambda: jax.vmap(lambda key: ab.learn(key, votes))(jax.random.split(KEY)), "Python loop"),
+        (lambda: ab.learn(KEY, np.ones((3, 3))), "hard_votes"),
+        (lambda: ab.learn(KEY, votes, method="best"), "method must be one of"),
+        (lambda: ab.learn(KEY, votes, prior_fraction=1e-4), "one side"),
+        (lambda: ab.learn(KEY, bagged, method="occam"), "heldout"),
+        (lambda: ab.learn(KEY, bagged, prior_fraction=0.5), "heldout"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=cause):
+            call()
+
+
+@pytest.mark.parametrize("name", ["tic-tac-toe.stumps", "wdbc.forest", "wdbc.bagged"])
+def test_it_beats_the_published_bounds(shared, name):
+    with (shared / "baselines.csv").open() as file:
+        row = next(row for row in csv.DictReader(file) if row["case"] == name)
+    votes, _ = pools.case(shared, name)
+    assert ab.learn(KEY, votes).bound < 0.45 * float(row["peer_bound"])
+    if row["peer_tandem"]:
+        assert ab.learn(KEY, votes, method="tandem").bound <= float(row["peer_tandem"])
