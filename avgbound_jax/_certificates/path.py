@@ -1,0 +1,44 @@
+"""The best certificate among many votes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from avgbound_jax._certificates import inputs
+from avgbound_jax._certificates.ballots import Votes
+from avgbound_jax._certificates.certificate import Certificate, Floats
+from avgbound_jax._certificates.certify import certify
+
+
+class CertifiedPath(NamedTuple):
+    """The lowest `certificate`, the `position` of its vote, and the `bounds` (K,) of all."""
+
+    certificate: Certificate
+    position: int
+    bounds: Floats
+
+
+def certify_path(
+    votes: Votes, weights: ArrayLike, *, prior: ArrayLike | None = None, delta: float = 0.05
+) -> CertifiedPath:
+    """`certify` for each row of `weights` (K, M), such as those of `mrec_path`.
+
+    The choice costs no δ: for one prior, the event behind `certify` covers all weights at once.
+
+    >>> from avgbound_jax import hard_votes
+    >>> votes = hard_votes([[1, 0]] * 100, [1] * 100)
+    >>> certify_path(votes, [[0.5, 0.5], [1.0, 0.0]]).position
+    1
+    """
+    if not isinstance(votes, Votes):
+        raise TypeError(
+            "votes must come from hard_votes, soft_votes or real_votes, in one batch, "
+            f"got {type(votes).__name__}"
+        )
+    stack = None if isinstance(weights, tuple) else inputs.numbers("weights", weights)
+    if stack is None or stack.ndim != 2 or not len(stack):
+        raise ValueError("weights must be an array of shape (votes, voters), such as path.weights")
+    certificates = [certify(votes, row, prior=prior, delta=delta) for row in stack]
+    bounds = np.array([certificate.bound for certificate in certificates])
+    return CertifiedPath(certificates[bounds.argmin()], int(bounds.argmin()), bounds)
