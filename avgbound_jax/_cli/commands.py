@@ -7,10 +7,10 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from avgbound_jax._certificates import certify as certifying
-from avgbound_jax._certificates import verify as verifying
 from avgbound_jax._certificates.ballots import Votes
 from avgbound_jax._certificates.certificate import Certificate, Floats
+from avgbound_jax._certificates.certify import certify as certify_vote
+from avgbound_jax._certificates.verify import verify as verify_certificate
 from avgbound_jax._cli import report
 from avgbound_jax._files import fitted, saved
 from avgbound_jax._files.disk import FileError, write_text
@@ -26,7 +26,7 @@ def certify(args: Namespace) -> None:
     _check_out(args.out, args.file, args.weights, args.prior)
     sample = _read_voters(args)
     weights, prior = _masses(args.weights, sample), _masses(args.prior, sample)
-    cert = certifying.certify(sample.votes, weights, prior=prior, delta=args.delta)
+    cert = certify_vote(sample.votes, weights, prior=prior, delta=args.delta)
     report.note(sample.notes)
     _finish(args, cert, sample)
 
@@ -54,7 +54,7 @@ def fit(args: Namespace) -> None:
     report.note(sample.notes)
     if sample.recipe.trees and not (args.method or args.prior_fraction):
         # The trees' own vote was fixed before the other rows were seen, so it pays for no search.
-        cert = certifying.certify(sample.votes, delta=args.delta)
+        cert = certify_vote(sample.votes, delta=args.delta)
     else:
         cert = _search(args, sample.votes, None)
     _finish(args, cert, sample)
@@ -85,7 +85,7 @@ def verify(args: Namespace) -> None:
         sample = read_votes(args.file, recipe, ignore=args.ignore, keep=args.keep)
     else:
         sample = fitted.read_fitted(args.file, recipe)
-    verifying.verify(cert, sample.votes)
+    verify_certificate(cert, sample.votes)
     report.note(sample.notes)
     if args.json:
         print(json.dumps({"verified": True, "bound": cert.bound, "delta": cert.delta}))
@@ -96,22 +96,28 @@ def verify(args: Namespace) -> None:
 def _search(args: Namespace, votes: Votes, prior: Floats | None) -> Certificate:
     import jax
 
-    from avgbound_jax._certificates import learn as learning
+    from avgbound_jax._certificates.learn import learn as learn_vote
 
     options = {"delta": args.delta, "method": args.method, "prior_fraction": args.prior_fraction}
-    return learning.learn(jax.random.key(args.seed), votes, prior=prior, **options)
+    return learn_vote(jax.random.key(args.seed), votes, prior=prior, **options)
 
 
 def _finish(args: Namespace, cert: Certificate, sample: Sample) -> None:
-    """Prints the result, and then saves it, so that a full disk does not lose both."""
+    """Saves and prints the result. A full disk or a closed pipe does not lose both."""
+    try:
+        if args.out:
+            write_text(args.out, saved.dumps(cert, sample.recipe))
+    finally:
+        _show(args, cert, sample)
+
+
+def _show(args: Namespace, cert: Certificate, sample: Sample) -> None:
     test_error = None if sample.test is None else sample.test.error(cert.weights)
     if args.json:
         remarks = {"n_voters": len(cert.weights), "test_error": test_error, "notes": sample.notes}
         print(saved.dumps(cert, sample.recipe, **remarks), end="")
     else:
         print(report.summary(cert, _voter_names(sample), test_error))
-    if args.out:
-        write_text(args.out, saved.dumps(cert, sample.recipe))
 
 
 def _voter_names(sample: Sample) -> list[str]:
@@ -161,6 +167,8 @@ def _check_out(out: Path | None, *inputs: Path | str | None) -> None:
         raise FileError(out, "--out must name a file, and this is a folder")
     if not out.parent.is_dir():
         raise FileError(out.parent, "there is no such folder for --out")
+    if not os.access(out if out.exists() else out.parent, os.W_OK):
+        raise FileError(out, "there is no permission to write it")
     sources = [str(source) for source in inputs if source is not None]
     sources += [source.rpartition(":")[0] for source in sources]  # As in FILE.npz:ARRAY.
     if out.is_file() and any(os.path.exists(s) and out.samefile(s) for s in sources):

@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,9 @@ from jax import Array
 
 from avgbound_jax._bounds.grid import best_bound
 from avgbound_jax._bounds.paper import averaging_bound
-from avgbound_jax._certificates.certificate import Certificate, percent_up
+from avgbound_jax._certificates.certificate import percent_up
 from avgbound_jax._certificates.certify import certify
+from avgbound_jax._certificates.learn import learn
 from avgbound_jax._certificates.votes import hard_votes
 from avgbound_jax._cli import report
 from avgbound_jax._extras import require
@@ -21,58 +22,82 @@ from avgbound_jax._learners.adaboost import adaboost
 from avgbound_jax._learners.gibbs import gibbs
 from avgbound_jax._learners.stumps import stump_pool
 from avgbound_jax._learners.toy import toy_problem
-from avgbound_jax._primitives.divergences import entropy
+from avgbound_jax._primitives.divergences import kl_divergence
 from avgbound_jax._primitives.margins import margins
-from avgbound_jax._progress import progress
 from avgbound_jax._sweeps.summary import summarize
 from avgbound_jax._sweeps.sweep import sweep
 
 SIZES, N_SEEDS, N_VOTERS, ROUNDS = (10, 20, 30, 40, 80, 150), 8, 10_000, 100
 N_ASIDE, N_TEST = 50, 119
 
+_EXPERIMENT = f"""\
+1. The experiment of Langford, Seeger and Megiddo (2001), in short
+
+There are {N_VOTERS:,} equally good voters. The less a vote's weights stray from uniform,
+the lower its bound. That distance, KL in nats, as mean (sd) over {N_SEEDS} seeds:
+"""
+_REAL_DATA = f"""
+2. AdaBoost on the Wisconsin breast cancer data (Wolberg, Street and Mangasarian)
+
+{N_ASIDE} rows place the stumps and {N_TEST} are kept for a test. The rest both train the vote,
+for {ROUNDS} rounds, and certify it.
+"""
+
 
 def demo(args: Namespace) -> None:
     datasets = require("sklearn.datasets", "models")
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
-    say = (lambda *_, **__: None) if args.json else print
-    say(
-        "1. The experiment of Langford, Seeger and Megiddo (2001), in short\n\n"
-        f"{N_VOTERS:,} equally good voters. The less a vote's weights stray from uniform (KL, in "
-        f"nats),\nthe lower its bound. Mean and standard deviation over {N_SEEDS} seeds:\n",
-        flush=True,
-    )
-    experiment = _experiment(jax.random.key(args.seed))
+
+    def say(text: str) -> None:
+        if not args.json:
+            print(text, flush=True)
+
+    toy_key, learn_key = jax.random.split(jax.random.key(args.seed))
+    say(_EXPERIMENT)
+    experiment = _experiment(toy_key)
     say(_experiment_table(experiment))
-    say(
-        "\n2. AdaBoost on the Wisconsin breast cancer data (Wolberg, Street and Mangasarian)\n\n"
-        f"{N_ASIDE} rows place the stumps, {N_TEST} are kept for a test, and the rest both train "
-        f"the vote\nfor {ROUNDS} rounds and certify it.\n",
-        flush=True,
-    )
-    table, labels = datasets.load_breast_cancer(return_X_y=True)
-    cert, figures = _boost(table, 2 * labels - 1, args.seed, args.out)
+
+    say(_REAL_DATA)
+    cancer = datasets.load_breast_cancer()
+    arrays = _stump_votes(cancer.data, cancer.target, args.seed)
+    votes = hard_votes(arrays["predictions"], arrays["labels"])
+    test = hard_votes(arrays["test_predictions"], arrays["test_labels"])
+    weights, paper = _boost(arrays["predictions"], arrays["labels"])
+    cert = certify(votes, weights)
+    say(f"{report.statement(cert)}\n\n{'':32}{'bound':>8}{'test error':>12}")
+    say(_line("AdaBoost, by equation (23)", paper, test.error(weights)))
+    say(_line("AdaBoost, by certify", cert.bound, test.error(weights)))
+    learned = learn(learn_key, votes)
+    say(_line("the vote that learn finds", learned.bound, test.error(learned.weights)))
+
+    if args.out:
+        np.savez(args.out / "votes.npz", **arrays)
+        save_certificate(cert, args.out / "certificate.json")
     if args.json:
-        print(json.dumps(figures | {"experiment": experiment}))
-    say(report.statement(cert) + "\n")
-    say("\n".join(report.aligned(_comparison(figures))))
+        boosted = {"bound": cert.bound, "equation_23": paper, "test_error": test.error(weights)}
+        found = {"bound": learned.bound, "test_error": test.error(learned.weights)}
+        print(json.dumps(boosted | {"learned": found, "experiment": experiment}))
 
 
 def _trial(key: Array, n_rows: Array) -> dict[str, Array]:
     """Each learner's KL on the first `n_rows` rows. The mask lets one compilation serve all."""
     outputs, labels = toy_problem(key, max(SIZES), N_VOTERS)
     mask = jnp.arange(max(SIZES)) < n_rows
-    votes = {
-        "adaboost": adaboost(outputs, labels, ROUNDS, mask=mask),
-        "gibbs": gibbs(outputs, labels, n_rows**-0.5, mask=mask),
+    return {
+        "adaboost": _kl(adaboost(outputs, labels, ROUNDS, mask=mask).weights),
+        "gibbs": _kl(gibbs(outputs, labels, n_rows**-0.5, mask=mask).weights),
     }
-    return {name: np.log(N_VOTERS) - entropy(vote.weights) for name, vote in votes.items()}
+
+
+def _kl(weights: Array) -> Array:
+    return kl_divergence(weights, jnp.ones_like(weights))
 
 
 def _experiment(key: Array) -> list[dict[str, float]]:
     keys, rows = jax.random.split(key, N_SEEDS), []
-    for size in progress(SIZES, "experiment"):
-        found = summarize(sweep(_trial, keys, args=(jnp.asarray(float(size)),), chunk_size=1))
+    for size in SIZES:
+        found = summarize(sweep(_trial, keys, args=(jnp.asarray(float(size)),)))
         means = {f"{name}_kl": float(value) for name, value in found.mean.items()}
         spreads = {f"{name}_kl_std": float(value) for name, value in found.std.items()}
         rows.append({"n_rows": size} | means | spreads)
@@ -87,34 +112,21 @@ def _experiment_table(rows: list[dict[str, float]]) -> str:
     return "\n".join([f"{'rows':>6}  {'AdaBoost':>15}  {'Gibbs':>16}", *map(line.format_map, rows)])
 
 
-def _boost(
-    table: np.ndarray, labels: np.ndarray, seed: int, out: Path | None
-) -> tuple[Certificate, dict[str, float]]:
+def _stump_votes(table: np.ndarray, labels: np.ndarray, seed: int) -> dict[str, Any]:
+    """The arrays of an .npz file of votes, for stumps placed on rows that it leaves out."""
     order = np.random.default_rng(seed).permutation(len(labels))
     aside, test, train = np.split(order, [N_ASIDE, N_ASIDE + N_TEST])
-    outputs = stump_pool(table[aside]).outputs(table)
-    weights = adaboost(outputs[train], labels[train], ROUNDS).weights
-    cert = certify(hard_votes(outputs[train], labels[train]), weights)
-    kl = np.log(len(weights)) - entropy(weights)
-    paper = best_bound(averaging_bound, margins(outputs[train], labels[train], weights), kl)
-    if out:
-        arrays = {"predictions": outputs[train], "labels": labels[train]}
-        np.savez(
-            out / "votes.npz", **arrays, test_predictions=outputs[test], test_labels=labels[test]
-        )
-        save_certificate(cert, out / "certificate.json")
-    return cert, {
-        "bound": cert.bound,
-        "equation_23": float(paper.bound),
-        "sample_error": cert.sample_error,
-        "test_error": hard_votes(outputs[test], labels[test]).error(weights),
-    }
+    outputs, signs = stump_pool(table[aside]).outputs(table), 2 * labels - 1
+    arrays = {"predictions": outputs[train], "labels": signs[train]}
+    return arrays | {"test_predictions": outputs[test], "test_labels": signs[test]}
 
 
-def _comparison(figures: dict[str, float]) -> dict[str, str]:
-    empty = ", which says nothing" * (figures["equation_23"] >= 1)
-    return {
-        "the paper's equation (23)": f"{figures['equation_23']:.1%}{empty}",
-        "certificate": percent_up(figures["bound"]),
-        "test error": f"{figures['test_error']:.2%}",
-    }
+def _boost(outputs: np.ndarray, labels: np.ndarray) -> tuple[Array, float]:
+    """AdaBoost's weights, and equation (23) for them at its best (θ, N)."""
+    weights = adaboost(outputs, labels, ROUNDS).weights
+    best = best_bound(averaging_bound, margins(outputs, labels, weights), _kl(weights))
+    return weights, float(best.bound)
+
+
+def _line(name: str, bound: float, test_error: float) -> str:
+    return f"{name:<32}{percent_up(bound):>8}{test_error:>12.2%}"

@@ -79,14 +79,19 @@ def _learn(parser: argparse.ArgumentParser) -> None:
 def _fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="TABLE", help="a table of numbers and categories")
-    add("--voters", choices=("stumps", "trees"), help="(default: stumps for 2 classes, else trees)")
+    add(
+        "--voters",
+        choices=("trees", "stumps"),
+        default="trees",
+        help="stumps give rules that you can read (default: trees)",
+    )
     add(
         "--set-aside",
         type=_fraction,
         metavar="SHARE",
-        help="share of the rows that make the voters (default: 0.1 for stumps, 0.6 for trees)",
+        help="share of the rows that make the voters (default: 0.6, or 0.1 for stumps)",
     )
-    add("--cuts", type=_count, metavar="N", help="cuts a column (default: 10, or 32 for trees)")
+    add("--cuts", type=_count, metavar="N", help="cuts a column (default: 32, or 10 for stumps)")
     _repeatable(parser, "--categorical", "read this column's numbers as categories")
     _search(parser)
     _certificate(parser)

@@ -28,10 +28,10 @@ def summary(cert: Certificate, voters: Sequence[str], test_error: float | None) 
     if test_error is not None:
         figures["test error"] = f"{test_error:.2%} (measured on the test arrays, not certified)"
     figures["voters"] = f"{np.count_nonzero(cert.weights):,} of {len(voters):,} have weight"
-    return "\n".join([statement(cert), "", *aligned(figures), *_heaviest(cert.weights, voters)])
+    return "\n".join([statement(cert), "", *_aligned(figures), *_heaviest(cert.weights, voters)])
 
 
-def aligned(figures: dict[str, str]) -> list[str]:
+def _aligned(figures: dict[str, str]) -> list[str]:
     width = max(map(len, figures))
     return [f"{name:<{width}}  {value}" for name, value in figures.items()]
 

@@ -2,13 +2,13 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avgbound_jax._files import cells
-from avgbound_jax._files.table import Table
+from avgbound_jax._files.table import Table, listed
 
 # Spellings that may well be different classes: a and A, 01 and 1, 1.10 and 1.1.
 _FRAGILE = re.compile(r"(?!no$|ok$)[^\W\d]{1,2}|0\d+|\d+\.\d*[1-9]0+", re.IGNORECASE)
@@ -17,15 +17,14 @@ _FRAGILE = re.compile(r"(?!no$|ok$)[^\W\d]{1,2}|0\d+|\d+\.\d*[1-9]0+", re.IGNORE
 def read_classes(table: Table, known: Sequence[str] = ()) -> tuple[NDArray[np.integer], list[str]]:
     """Each cell's place among the classes, and their names: those `known`, then the others.
 
-    The others go by their commonest spelling, in the order in which `hard_votes` would put them.
+    The others are spelled as the last column mostly spells them, and ordered as by `hard_votes`.
     """
     keys = [table.key(text) for text in table.texts]
-    counts = np.bincount(table.codes.ravel(), minlength=len(keys))
+    counts = np.bincount(table.codes[:, -1], minlength=len(keys))
     spelling = {keys[code]: table.texts[code] for code in np.argsort(counts, kind="stable")}
     names = {_saved_key(table, name): name for name in known}
     for key in sorted(spelling.keys() - names.keys(), key=lambda key: _order(key, spelling[key])):
-        # A number is written plainly, 1 for 1.0, unless it is a code such as 007.
-        names[key] = key if _is_number(key) and not spelling[key].isdigit() else spelling[key]
+        names[key] = spelling[key] if _saved_key(table, spelling[key]) == key else key
     place = {key: index for index, key in enumerate(names)}
     places = np.array([place[key] for key in keys], np.min_scalar_type(len(names)))
     return places[table.codes], list(names.values())
@@ -48,6 +47,15 @@ def check_labels(labels: Table) -> None:
             )
         if not cells.numeral(first, labels.mark):
             labels.notes.append(f"read the labels {first!r} and {second!r} as one class")
+    _note_rare(labels, [texts[0] for texts in spellings.values() if len(texts) == 1])
+
+
+def _note_rare(labels: Table, spellings: Collection[str]) -> None:
+    """A slip of the keyboard makes a class of one row."""
+    counts = dict(zip(labels.texts, np.bincount(labels.codes[:, 0]), strict=True))
+    rare = [text for text in spellings if counts[text] == 1]
+    if rare and len(labels.codes) >= 5 * len(counts):
+        labels.notes.append(f"only one row is labelled {listed(rare)}: check the spelling")
 
 
 def _saved_key(table: Table, name: str) -> str:

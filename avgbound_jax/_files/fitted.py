@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,17 +18,24 @@ from avgbound_jax._learners.question_trees import grow_tree, is_tree, tree_class
 from avgbound_jax._learners.stumps import StumpPool, stump_pool
 from avgbound_jax._progress import progress
 
-_N_TREES = 63
-# For each kind of voter: the share of rows set aside, its fewest and most rows, and cuts a column.
-_DEFAULTS = {"stumps": (0.1, 30, 2000, 10), "trees": (0.6, 30, 50_000, 32)}
-_BLOCK_ROWS = 2**15
+
+class _Usual(NamedTuple):
+    """The `share` of rows set aside, up to `most_rows`, and the cuts a column."""
+
+    share: float
+    most_rows: int
+    n_cuts: int
+
+
+_USUAL = {"trees": _Usual(0.6, 50_000, 32), "stumps": _Usual(0.1, 2000, 10)}
+_FEWEST_ASIDE, _N_TREES, _BLOCK_ROWS = 30, 63, 2**15
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Placement:
     """How `fit` makes its voters. None takes the default for the kind of voter."""
 
-    voters: str | None = None
+    voters: str = "trees"
     set_aside: float | None = None
     n_cuts: int | None = None
     seed: int = 0
@@ -41,9 +49,7 @@ def place_voters(path: Path, recipe: Recipe, placement: Placement) -> Sample:
     table, label = read_labelled(path, recipe)
     columns = screening.input_columns(table, label, placement.ignore, placement.keep)
     rng, labels = np.random.default_rng(placement.seed), table.take([label])
-    order = rng.permutation(len(table.codes))
-    kind = placement.voters or _usual_voters(labels, order, placement.set_aside)
-    aside = _rows_aside(table, order, kind, placement.set_aside)
+    aside = _rows_aside(table, rng, placement)
     truth, classes = _classes_aside(labels, aside)
 
     names = sorted((table.names[column] for column in columns), key=cells.fold)
@@ -51,17 +57,14 @@ def place_voters(path: Path, recipe: Recipe, placement: Placement) -> Sample:
     numeric = features.numeric_columns(table, columns, aside) - categorical
     frame = features.read_features(table, names, numeric)
     features.check_features(table, frame, label, placement.keep)
+    stumps = placement.voters == "stumps"
     pool = stump_pool(
         frame.rows(aside),
-        labels=np.array(classes)[truth] if kind == "stumps" else None,
-        n_cuts=placement.n_cuts or _DEFAULTS[kind][3],
+        labels=np.array(classes)[truth] if stumps else None,
+        n_cuts=placement.n_cuts or _USUAL[placement.voters].n_cuts,
         categorical=set(names) - numeric,
     )
-    trees = None
-    if kind == "trees":
-        _check_size(table, len(aside), len(pool.questions), "questions")
-        answers = pool.answers(frame.rows(aside))
-        trees = tuple(grow_tree(rng, answers, truth) for _ in progress(range(_N_TREES), "trees"))
+    trees = None if stumps else _grow_trees(table, pool, frame.rows(aside), truth, rng)
     recipe = dataclasses.replace(
         recipe, classes=tuple(classes), pool=pool.to_dict(), trees=trees, set_aside=aside
     )
@@ -100,20 +103,21 @@ def needed_columns(recipe: Recipe) -> dict[str, bool]:
     return needed
 
 
-def _usual_voters(labels: Table, order: Integers, share: float | None) -> str:
-    """Stumps for two classes and trees for more, judged on rows that either sets aside."""
-    rows = _rows_aside(labels, order, "stumps", share)
-    n_classes = len({labels.key(labels.texts[code]) for code in np.unique(labels.codes[rows])})
-    return "stumps" if n_classes == 2 else "trees"
+def _rows_aside(table: Table, rng: np.random.Generator, placement: Placement) -> Integers:
+    usual, n_rows = _USUAL[placement.voters], len(table.codes)
+    size = np.clip(usual.share * n_rows, min(_FEWEST_ASIDE, n_rows / 2), usual.most_rows)
+    size = round(size if placement.set_aside is None else placement.set_aside * n_rows)
+    if not 2 <= size < n_rows:
+        raise table.error(f"too few rows: {size} of {n_rows} would be set aside for the voters")
+    return np.sort(rng.permutation(n_rows)[:size])
 
 
-def _rows_aside(table: Table, order: Integers, kind: str, share: float | None) -> Integers:
-    usual, fewest, most, _ = _DEFAULTS[kind]
-    size = np.clip(usual * len(order), min(fewest, len(order) / 2), most)
-    size = round(size if share is None else share * len(order))
-    if not 2 <= size < len(order):
-        raise table.error(f"too few rows: {size} of {len(order)} would be set aside for the voters")
-    return np.sort(order[:size])
+def _grow_trees(
+    table: Table, pool: StumpPool, aside: Frame, truth: Integers, rng: np.random.Generator
+) -> tuple[Integers, ...]:
+    _check_size(table, len(truth), len(pool.questions), "questions")
+    answers = pool.answers(aside)
+    return tuple(grow_tree(rng, answers, truth) for _ in progress(range(_N_TREES), "trees"))
 
 
 def _classes_aside(labels: Table, aside: Integers) -> tuple[Integers, list[str]]:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from avgbound_jax._certificates.certificate import Floats
 from avgbound_jax._files import arrays, fitted, screening, voters
 from avgbound_jax._files.disk import FileError
@@ -42,6 +44,9 @@ def predict_file(
         table.names[column]: [table.texts[code] for code in table.codes[:, column]]
         for column in map(table.column, copy)
     }
+    for row in np.flatnonzero(np.diff(table.lines) > 1)[:1]:
+        gap = f"the rows skip a line after line {table.lines[row]}"
+        table.notes.append(f"{gap}; blank rows get no prediction, so match rows with --copy")
     if "prediction" in copied:
         raise table.error("--copy cannot take 'prediction', which names the output's own column")
     return Predictions(classes, copied, table.notes)

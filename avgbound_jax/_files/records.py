@@ -30,6 +30,8 @@ def to_json(value: Any) -> Any:
             for field in dataclasses.fields(value)
             if getattr(value, field.name) is not None or field.default is not None
         }
+    if isinstance(value, np.ndarray) and np.isfinite(value).all():
+        return value.tolist()
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple):
@@ -78,5 +80,6 @@ def _record(kind: Any, entries: dict[str, Any], prefix: str) -> Any:
 def _array(dtype: type, value: Any, name: str) -> np.ndarray:
     entries = np.array(_expect(list, value, name), dtype=object)
     kind = int if np.issubdtype(dtype, np.integer) else float
-    numbers = [_convert(kind, entry, f"each entry of {name}") for entry in entries.flat]
+    name = f"each entry of {name}"
+    numbers = [x if type(x) is kind else _convert(kind, x, name) for x in entries.flat]
     return np.array(numbers, dtype).reshape(entries.shape)

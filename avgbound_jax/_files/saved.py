@@ -23,7 +23,7 @@ def save_certificate(certificate: Certificate, path: str | os.PathLike[str]) -> 
 
     >>> import tempfile
     >>> import avgbound_jax as ab
-    >>> votes = ab.hard_votes([["cat", "cat", "dog"]] * 100, ["cat"] * 100)
+    >>> votes = ab.hard_votes([[1, 1, 0]] * 100, [1] * 100)
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     save_certificate(ab.certify(votes), f"{folder}/vote.json")
     ...     load_certificate(f"{folder}/vote.json") == ab.certify(votes)
@@ -67,9 +67,18 @@ def load(path: Path) -> tuple[Certificate, Recipe | None]:
     entries = {name: item for name, item in entries.items() if name not in _REMARKS}
     try:
         certificate = from_json(Certificate, entries)
-        return certificate, None if recipe is None else from_json(Recipe, recipe, "recipe")
+        recipe = None if recipe is None else from_json(Recipe, recipe, "recipe")
+        _check_sizes(certificate, recipe)
     except (ValueError, OverflowError) as error:
         raise FileError(path, f"the certificate is damaged: {error}") from None
+    return certificate, recipe
+
+
+def _check_sizes(certificate: Certificate, recipe: Recipe | None) -> None:
+    if certificate.n_rows < 1:
+        raise ValueError("n_rows must be 1 or more")
+    if recipe and recipe.columns is not None and len(recipe.columns) != len(certificate.weights):
+        raise ValueError("recipe.columns must name one voter a weight")
 
 
 def _parse(path: Path) -> Any:

@@ -18,9 +18,12 @@ ENOUGH_ROWS = 10
 
 
 def check_rows(table: Table) -> None:
-    """Refuses a first row of data that passed for the header, and a last row that sums up."""
+    """Refuses data that passed for the header, and captions or totals that would pass for data."""
     if table.dialect.header and _header_is_data(table):
         raise table.error(f"the header {listed(table.names)} looks like data: add names{NO_HEADER}")
+    for row in _possible_captions(table):
+        if _is_unique(table, row):
+            raise table.error("this row looks like units or a caption, not data: delete it", row)
     if len(table.codes) > 2 and _ends_in_summary(table):
         raise table.error("this row seems to sum up the others: delete it, or move it up", -1)
 
@@ -84,6 +87,20 @@ def _header_is_data(table: Table) -> bool:
         if not _is_number(name) and name not in values:
             return False
     return not (len(named) > 2 and _counts_up([name for _, name in named]))
+
+
+def _possible_captions(table: Table) -> list[int]:
+    """The rows with no number in a table of numbers, or the first row where a few words repeat."""
+    wordy = np.flatnonzero(np.isnan(table.numbers)[table.codes].all(axis=1))
+    if len(wordy) < len(table.codes) / 2:
+        return wordy[:100].tolist()
+    return [0] if wordy[0] == 0 and len(table.codes) >= 4 * len(table.texts) else []
+
+
+def _is_unique(table: Table, row: int) -> bool:
+    """Whether the row holds two values or more, none of which any other row has."""
+    own = table.codes[row][~table.missing[table.codes[row]]]
+    return len(own) > 1 and np.isin(table.codes, own).sum() == len(own)
 
 
 def _ends_in_summary(table: Table) -> bool:

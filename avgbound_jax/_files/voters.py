@@ -78,7 +78,7 @@ def _outputs(voters: Table, recipe: Recipe) -> Floats:
 
 def _real_sample(voters: Table, labels: Table, recipe: Recipe) -> Sample:
     codes, classes = read_classes(labels)
-    truth = np.array(classes, object)[codes[:, 0]]
+    truth = np.array(classes)[codes[:, 0]]
     recipe = with_positive(labels.path, recipe, classes)
     outputs = _outputs(voters, recipe)
     if outputs.min() >= 0:

@@ -1,5 +1,6 @@
 """A number for each voter, as weights or as a prior."""
 
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -36,27 +37,37 @@ def read_weights(source: str, voters: Sequence[str] | None) -> np.ndarray:
 
 
 def _from_text(path: Path, voters: Sequence[str] | None) -> np.ndarray:
-    text = read_text(path).strip()
-    if text.startswith("["):  # A JSON list.
-        return _numbers(path, re.findall(r"[^][\s,]+", text), ".")
-    separator = layout.find_layout(text, (), header=False).separator
-    rows = [list(map(cells.tidy, row)) for _, row in layout.rows(text, separator, strict=False)]
-    if len({len(row) for row in rows}) != 1:
-        raise FileError(path, "its rows differ in length")
-    grid = np.array(rows, object)
+    grid = _grid(path)
     for lines in (grid, grid.T):
         if len(lines) == 1:
             return _numbers(path, _without_title(list(lines[0])))
     known = [cells.fold(name) for name in voters or ()]
-    pairs = [lines for lines in (grid, grid.T) if len(lines) == 2]
-    for names, values in pairs:
-        values = _without_title(list(values))
-        names = [cells.fold(name) for name in names[len(names) - len(values) :]]
-        if known and sorted(names) == sorted(known):
-            position = {name: i for i, name in enumerate(names)}
-            return _numbers(path, values)[[position[name] for name in known]]
+    # Names beside numbers: in two rows, or in two columns that may have a header.
+    for names, values in (lines for lines in (grid, grid.T, grid[1:].T) if len(lines) == 2):
+        place = {cells.fold(name): index for index, name in enumerate(names)}
+        if len(names) == len(known) and place.keys() == set(known):
+            return _numbers(path, list(values))[[place[name] for name in known]]
+        if list(names) == [str(index) for index in range(len(names))]:
+            return _numbers(path, list(values))
     naming = f", or beside each of the names {listed(voters)}" if voters else ""
     raise FileError(path, f"expected one number a voter, in one row or one column{naming}")
+
+
+def _grid(path: Path) -> np.ndarray:
+    """The cells of delimited text, or of a JSON list or object."""
+    text = read_text(path).strip()
+    if text.startswith(("[", "{")):
+        try:
+            found = json.loads(text)
+        except ValueError as error:
+            raise FileError(path, f"this is not JSON: {error}") from None
+        rows = [list(found), list(found.values())] if isinstance(found, dict) else [found]
+    else:
+        separator = layout.find_layout(text, (), header=False).separator
+        rows = [row for _, row in layout.rows(text, separator, strict=False)]
+    if len({len(row) for row in rows}) != 1 or not rows[0]:
+        raise FileError(path, "its rows must hold numbers, and be of one length")
+    return np.array([[cells.tidy(str(cell)) for cell in row] for row in rows], object)
 
 
 def _without_title(texts: list[str]) -> list[str]:

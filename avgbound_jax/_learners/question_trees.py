@@ -26,8 +26,8 @@ def grow_tree(rng: np.random.Generator, answers: Answers, labels: Integers) -> I
     >>> grow_tree(np.random.default_rng(0), answers, labels).tolist()
     [[0, 1], [-1, 0], [-1, 1]]
     """
-    n_rows, n_questions = answers.shape
-    rows, n_classes = rng.integers(n_rows, size=n_rows), labels.max() + 1
+    answers, (n_rows, n_questions) = np.ascontiguousarray(answers), answers.shape
+    rows, n_classes = np.sort(rng.integers(n_rows, size=n_rows)), labels.max() + 1
     nodes, places = np.full((1, 2), -1), np.zeros(n_rows, np.int64)
     for round_ in range(_ROUNDS + 1):
         leaves, leaf = np.unique(places, return_inverse=True)
@@ -39,7 +39,8 @@ def grow_tree(rng: np.random.Generator, answers: Answers, labels: Integers) -> I
             break
         rows, places, leaf = rows[mixed], places[mixed], leaf[mixed]
         drawn = rng.integers(n_questions, size=(len(leaves), math.ceil(2 * n_questions**0.5)))
-        purity = _purity(answers[rows[:, None], drawn[leaf]], leaf, labels[rows], counts)
+        yes = answers.take(drawn.take(leaf, axis=0) + n_questions * rows[:, None])
+        purity = _purity(yes, leaf, labels[rows], counts)
         split = np.flatnonzero(purity.max(1) > 0)
         nodes[leaves[split], 0] = drawn[split, purity[split].argmax(1)]
         nodes[leaves[split], 1] = len(nodes) + 2 * np.arange(len(split))

@@ -1,0 +1,36 @@
+import math
+import sys
+from pathlib import Path
+
+import pytest
+
+from avgbound_jax._cli import demo
+
+
+@pytest.fixture(autouse=True)
+def smaller(monkeypatch):
+    monkeypatch.setattr(demo, "SIZES", (10, 60))
+    monkeypatch.setattr(demo, "N_SEEDS", 2)
+
+
+def test_the_demo_reproduces_the_paper_and_certifies(run):
+    found = run("demo --json --out results").json
+    few, many = found["experiment"]
+    assert few["adaboost_kl"] == pytest.approx(math.log(10_000), abs=1e-3)
+    assert many["gibbs_kl"] < 0.1 < 4 < many["adaboost_kl"] < 6
+    assert found["test_error"] < found["bound"] < min(1, found["equation_23"])
+    assert found["learned"]["test_error"] < found["learned"]["bound"] < found["bound"]
+    verified = run("verify results/certificate.json results/votes.npz --json").json
+    assert verified["bound"] == found["bound"]
+
+
+def test_the_demo_writes_nothing_unasked(run):
+    assert "With 95% confidence" in run("demo").out
+    assert not list(Path().iterdir())
+
+
+def test_a_missing_extra_is_one_line_before_any_work(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn.datasets", None)
+    result = run("demo", 1)
+    assert "pip install scikit-learn" in result.err
+    assert result.out == ""

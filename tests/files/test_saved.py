@@ -1,0 +1,132 @@
+import dataclasses
+import json
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import avgbound_jax as ab
+from avgbound_jax._certificates import shares
+from avgbound_jax._certificates.certificate import _ARGUMENTS
+from avgbound_jax._cli.main import main
+
+VERSION_1 = Path(__file__).parent / "version_1"
+RNG = np.random.default_rng(0)
+VOTES = ab.hard_votes(RNG.random((400, 7)) < 0.8, np.ones(400, bool))
+
+
+@pytest.fixture(scope="module")
+def cert():
+    return ab.certify(VOTES, np.arange(1, 8) ** 0.5)
+
+
+@pytest.fixture
+def path(cert, tmp_path):
+    ab.save_certificate(cert, tmp_path / "cert.json")
+    return tmp_path / "cert.json"
+
+
+def test_a_certificate_comes_back_exactly(cert, path):
+    assert ab.load_certificate(str(path)) == cert
+    ab.verify(ab.load_certificate(path), VOTES)
+
+
+def test_every_field_survives_as_strict_json(cert, path):
+    floats, integers = np.array([0.1, 5e-324, 1 / 3, math.inf]), np.array([2**62 + 1, 0])
+    evidence = ab.Evidence(
+        loss=np.float64(0.1),
+        divergence=math.inf,
+        share=1e-300,
+        n_draws=np.int64(3),
+        n_wrong=2,
+        strength=4.0,
+        slope=0.7,
+        radius=0.0,
+        counts=integers,
+        posterior=floats,
+        n_trials=256,
+        key="00ff",
+        trial=0,
+        prior_rows=integers[:0],
+        out_of_bag=np.True_,
+        means=RNG.random((2, 3)),
+        covariances=RNG.random((2, 3, 3)),
+        mixture=floats[:2],
+    )
+    full = dataclasses.replace(cert, prior=None, evidence=evidence)
+    ab.save_certificate(full, path)
+    entries = json.loads(path.read_text(), parse_constant=pytest.fail)
+    assert list(entries["evidence"]) == [field.name for field in dataclasses.fields(evidence)]
+    loaded = ab.load_certificate(path)
+    assert loaded == full
+    assert loaded.evidence.counts.dtype == loaded.evidence.prior_rows.dtype == np.int64
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version": 1', '"version": 2', "version 2 of the format.*upgrade"),
+        ('"version": 1', '"version": "1"', "names no version"),
+        ("avgbound certificate", "something else", "not a saved certificate"),
+        ('"delta": 0.05', '"delta": NaN', "damaged: NaN is not JSON"),
+        ('"delta": 0.05', '"delta": "0.05"', "delta must be a number"),
+        ('"delta": 0.05', '"delta": 0.05, "delta": 0.5', "repeated"),
+        ('"delta": 0.05,', "", "delta is missing"),
+        ('"n_rows": 400', '"n_rows": true', "n_rows must be a whole number"),
+        ('"weights": [', '"weights": [null, ', "each entry of weights must be a number"),
+        ('"weights": [', '"weights": [[1], ', "each entry of weights"),
+        ('"n_rows": 400', '"n_rows": -1', "n_rows must be 1 or more"),
+        ('"plan"', '"recipe": {"columns": ["a"]}, "plan"', "one voter a weight"),
+        ('"loss"', '"lost"', "unknown entry 'evidence.lost'"),
+        ("\n}", "", "damaged: .* line"),
+    ],
+)
+def test_damage_is_named(path, old, new, message):
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=message):
+        ab.load_certificate(path)
+
+
+def test_a_failed_write_leaves_the_old_file(cert, path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match=r"No space.*cert\.json"):
+        ab.save_certificate(dataclasses.replace(cert, bound=1.0), path)
+    assert ab.load_certificate(path) == cert
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_saved_certificate_outlives_its_table_of_shares(cert, path, monkeypatch):
+    old = shares.CURRENT
+    halved = {plan: {k: v / 2 for k, v in parts.items()} for plan, parts in old.plans.items()}
+    new = dataclasses.replace(old, version=old.version + 1, plans=halved)
+    monkeypatch.setitem(shares.TABLES, new.version, new)
+    monkeypatch.setattr(shares, "CURRENT", new)
+    later = ab.certify(VOTES, cert.weights)
+    assert later.table == new.version
+    assert later.bound > cert.bound
+    ab.verify(ab.load_certificate(path), VOTES)
+    with pytest.raises(ab.VerificationError, match="share"):
+        ab.verify(dataclasses.replace(cert, table=new.version), VOTES)
+
+
+@pytest.mark.parametrize("saved", sorted(VERSION_1.glob("*.*.json")), ids=lambda path: path.stem)
+def test_files_of_version_1_still_verify(saved):
+    """Each is called SOURCE.CASE.json. They stand for users' files: never write them again."""
+    (source,) = VERSION_1.glob(f"{saved.name.split('.')[0]}.???")
+    cert = ab.load_certificate(saved)
+    assert cert.bound < 1
+    if cert.method == "gaussian":
+        table = np.loadtxt(source, delimiter=",", skiprows=1)
+        ab.verify(cert, ab.linear_votes(table[:, :-1], table[:, -1]))
+    else:
+        assert main(["verify", str(saved), str(source)]) == 0
+
+
+def test_every_method_has_a_saved_file():
+    methods = {ab.load_certificate(path).method for path in VERSION_1.glob("*.json")}
+    assert methods == set(_ARGUMENTS)
