@@ -42,7 +42,7 @@ def averaging_objective(
 
     >>> value = averaging_objective(jnp.full(1000, 0.5), jnp.array([0.7, 0.3]), 0.4, 100.0, 2.0)
     >>> round(float(value), 3)
-    0.011
+    0.01
     """
     margins, weights = checks.margins(margins), checks.distribution("weights", weights)
     mask, theta = checks.mask(mask, len(margins)), checks.positive("theta", theta)

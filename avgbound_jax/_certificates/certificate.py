@@ -111,18 +111,20 @@ class Certificate(_ComparedByValue):
     evidence: Evidence = dataclasses.field(repr=False)
 
     def __str__(self) -> str:
-        rows, unseen = self.n_rows, "the voters and the prior never saw them"
+        confidence = (100 * (1 - decimal.Decimal(str(self.delta)))).normalize()
+        rows = f"{self.n_rows:,} row{'s' * (self.n_rows != 1)}"
+        sample = f"Its sample error is {self.sample_error:.2%} on {rows}"
+        unseen = "the voters and the prior never saw them"
         if self.evidence.prior_rows is not None:
             spent = len(self.evidence.prior_rows)
             unseen = f"the voters never saw them ({spent:,} went to the prior and are not counted)"
         if self.evidence.out_of_bag:
+            sample = f"It was judged out of bag on {rows}"
             unseen = "the prior never saw them, and no voter saw those held out from it"
-        confidence = (100 * (1 - decimal.Decimal(str(self.delta)))).normalize()
         return (
             f"With {confidence:f}% confidence, this vote errs on at most {percent_up(self.bound)} "
-            f"of new rows, by {_ARGUMENTS.get(self.method, self.method)}. Its sample error is "
-            f"{self.sample_error:.2%} on {rows:,} row{'s' * (rows != 1)}, assuming that they are "
-            f"drawn independently from the same source and that {unseen}."
+            f"of new rows, by {_ARGUMENTS.get(self.method, self.method)}. {sample}, assuming that "
+            f"they are drawn independently from the same source and that {unseen}."
         )
 
 
