@@ -154,3 +154,9 @@ def test_bad_input_is_named(x64):
     ]:
         with pytest.raises(ValueError, match=name):
             call()
+
+
+def test_smallest_majority_in_a_batch():
+    weights = np.random.default_rng(2).dirichlet(np.full(16, 0.2), 8).astype(np.float32)
+    singly = [jax.jit(smallest_majority)(q) for q in weights]
+    np.testing.assert_allclose(jax.jit(jax.vmap(smallest_majority))(weights), singly, atol=1e-6)
