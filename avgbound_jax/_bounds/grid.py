@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from avgbound_jax._bounds.exact import bound_from_loss, exact_averaging_bound, wrong_draws
 from avgbound_jax._bounds.paper import fixed_averaging_bound
 from avgbound_jax._primitives import checks
+from avgbound_jax._primitives.sharding import replicated
 from avgbound_jax._primitives.tails import binomial_tail, tail_slope
 
 Bound = Callable[..., Array]
@@ -146,7 +147,8 @@ def _histogram(shares: Array, mask: Array, bins: int) -> Array:
     position = jnp.where(mask, shares, 0) * bins
     left = jnp.clip(position.astype(jnp.int32), 0, bins - 1)
     # Rows and offsets are summed apart: whole counts stay exact in float32.
-    sums = jax.ops.segment_sum(jnp.stack([mask, position - left], axis=1), left, bins)
+    parts = jnp.stack([mask + jnp.zeros_like(position), position - left], axis=1)
+    sums = jnp.zeros((bins, 2), parts.dtype).at[left].add(parts, out_sharding=replicated(left))
     return jnp.pad(sums[:, 0] - sums[:, 1], (0, 1)) + jnp.pad(sums[:, 1], (1, 0))
 
 

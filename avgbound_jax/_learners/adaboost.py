@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax._learners.batching import all_in_batch, is_sharded, one_at_a_time
+from avgbound_jax._learners.batching import all_in_batch, one_at_a_time
 from avgbound_jax._learners.labelled import labelled_rows
 from avgbound_jax._learners.voter_errors import ByteLosses, DenseLosses
 from avgbound_jax._primitives import checks
+from avgbound_jax._primitives.sharding import is_sharded
 
 WIDE_POOL = 2048  # With fewer voters, finding the wrong rows costs more than skipping the rest.
 REFRESH_ROUNDS = 128  # Running errors are summed afresh this often, so rounding cannot build up.
@@ -84,18 +85,20 @@ def _adaboost(outputs: Array, labels: Array, mask: Array, rounds: int) -> Booste
     return jax.lax.platform_dependent(*sample, cpu=on_cpu, default=dense)
 
 
+@functools.partial(jax.jit, static_argnames="rounds")
 def _boost_dense(outputs: Array, labels: Array, mask: Array, rounds: int) -> BoostedVote:
     agreement = labels[:, None] * checks.outputs(outputs).astype(labels.dtype)
     losses = jnp.where(mask[:, None], (1 - agreement) / 2, 0)
-    return _boost(DenseLosses(losses), mask.astype(labels.dtype), rounds)
+    return _boost(DenseLosses(losses), mask + jnp.zeros_like(losses[:, 0]), rounds)
 
 
+@functools.partial(jax.jit, static_argnames="rounds")
 def _boost_bytes(outputs: Array, labels: Array, mask: Array, rounds: int) -> BoostedVote:
     """Gives NaN unless every output is ±1."""
     agreement = jnp.where(mask[:, None], labels[:, None] * outputs.astype(labels.dtype), 1)
     losses = jnp.where(abs(agreement) == 1, agreement < 0, jnp.uint8(2))
     rows = jnp.where(losses.max() <= 1, mask, jnp.nan).astype(labels.dtype)
-    return _boost(ByteLosses(losses), rows, rounds)
+    return _boost(ByteLosses(losses == 1), rows, rounds)
 
 
 def _boost_on_cpu(outputs: Array, labels: Array, mask: Array, rounds: int) -> BoostedVote:
@@ -113,10 +116,11 @@ def _boost(pool: ByteLosses | DenseLosses, rows: Array, rounds: int) -> BoostedV
     log_rows, dtype = jnp.log(rows), rows.dtype
     errors = jnp.zeros(pool.losses.shape[1], dtype)
     history = jnp.zeros(rounds, jnp.int32), jnp.zeros(rounds, dtype)
+    none = (rows < 0).any()  # Unlike a constant False, it is on the rows' mesh, as `vmap` needs.
     end = jax.lax.while_loop(
         lambda state: ~state.ended & (state.n_rounds < rounds),
         functools.partial(_round, pool),
-        _State(jnp.int32(0), jnp.array(False), log_rows, rows, errors, *history),
+        _State(none.astype(jnp.int32), none, log_rows, rows, errors, *history),
     )
     total = end.steps.sum()
     weights = jnp.where(total == 0, 1 / len(errors), errors.at[end.voters].add(end.steps) / total)

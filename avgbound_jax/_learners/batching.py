@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from avgbound_jax._primitives.sharding import is_sharded
+
 
 def one_at_a_time(function: Callable, batchable: Callable) -> Callable:
     """`function`, but a loop under `vmap`: one problem stays in a CPU's cache and a batch does not.
@@ -38,8 +40,3 @@ def all_in_batch(flags: Array) -> Array:
 @all_in_batch.def_vmap
 def _all_in_batch(size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
     return all_in_batch(flags), False
-
-
-def is_sharded(*arrays: Array) -> bool:
-    """Whether any of `arrays` is spread over an explicit mesh axis."""
-    return any(any(jax.typeof(array).sharding.spec) for array in arrays)

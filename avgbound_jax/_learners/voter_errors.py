@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from avgbound_jax._primitives.sharding import replicated
+
 ROWS_AT_ONCE = 8
 
 _take = functools.partial(
@@ -21,11 +23,11 @@ class DenseLosses(NamedTuple):
 
     def errors(self, rows: Array, gains: Array, stale: Array) -> Array:
         """Σᵢ rowsᵢ·lossᵢⱼ for each voter j, where `stale` is that sum for `rows - gains`."""
-        return jnp.matmul(rows, self.losses, precision="highest")
+        return jnp.matmul(rows, self.losses, precision="highest", out_sharding=replicated(rows))
 
 
 class ByteLosses(NamedTuple):
-    """Losses of 0 or 1, a byte each. A round reads only the rows whose weight it raised.
+    """Losses as booleans. A round reads only the rows whose weight it raised.
 
     Those are the rows that its voter got wrong. All terms are positive, so nothing cancels.
     """
@@ -44,6 +46,6 @@ class ByteLosses(NamedTuple):
         def add_group(group: Array, errors: Array) -> Array:
             # Unrolled slices fuse into one pass over the voters; a gather would copy the rows.
             pairs = zip(_take(indices, group), _take(amounts, group), strict=True)
-            return errors + sum(amount * _take(self.losses, row) for row, amount in pairs)
+            return errors + sum(jnp.where(_take(self.losses, i), gain, 0) for i, gain in pairs)
 
         return jax.lax.fori_loop(0, -(-raised.sum() // ROWS_AT_ONCE), add_group, stale)

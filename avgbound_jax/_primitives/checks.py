@@ -25,6 +25,11 @@ def where_valid(name: str, value: ArrayLike, test: Callable[[Any], Any], rule: s
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
         array = floating(value)
         return jnp.where(test(array), array, jnp.nan)
+    if isinstance(value, Array) and not value.is_fully_replicated:
+        # Shards are tested where they lie: they may not fit one host, or even be on this one.
+        if not test(value).all():
+            raise ValueError(f"{name} must {rule}")
+        return floating(value)
     host = np.asarray(value)
     if host.dtype.kind in "OSU":
         raise TypeError(f"{name} must be numeric, got {value!r:.60}")

@@ -1,0 +1,71 @@
+"""Every public pure function must lower for a GPU and a TPU, which needs neither at hand."""
+
+import inspect
+
+import jax
+import numpy as np
+import pytest
+
+import avgbound_jax as ab
+
+PURE_LAYERS = "_primitives", "_bounds", "_learners", "_sweeps"
+ON_THE_HOST = {"stump_pool", "stump_pool_from_ranges"}
+PURE = [
+    name
+    for name in sorted(set(ab.__all__) - ON_THE_HOST)
+    if inspect.isfunction(function := inspect.unwrap(getattr(ab, name)))
+    and function.__module__.split(".")[1] in PURE_LAYERS
+]
+
+# Arguments are found by name. These are traced, so only their shapes matter.
+SHAPES = {
+    (): "concentration budget disagreement error gibbs kl n_draws n_rows n_voters n_wrong noise "
+    "prior_mass rate share strength tandem temperature theta",
+    (3,): "prior results weights",
+    (8,): "labels margins",
+    (8, 3): "discriminants features inputs outputs",
+    (2, 3): "centres classifiers",
+}
+TRACED = {
+    name: np.ones(shape, np.float32) for shape, names in SHAPES.items() for name in names.split()
+}
+TRACED |= {
+    "key": jax.random.key(0),
+    "posterior": ab.Gaussian(np.ones(3, np.float32), np.eye(3, dtype=np.float32)),
+}
+FIXED = {
+    "best_bound": {"bound": ab.exact_averaging_bound},
+    "bound_grid": {"bound": ab.averaging_bound, "thetas": np.ones(2), "n_draws": np.ones(2)},
+    "bounded_outputs": {"limit": 1.0},
+    "check_proof": {"n_draws": 5},
+    "fourier_features": {"n_features": 4},
+    "sample_linear_vote": {"n_draws": 5},
+    "sample_vote": {"n_draws": 5},
+    "toy_problem": {"n_rows": 8},
+}
+
+
+def lower(function, *args, **kwargs):
+    """`jax.export` itself refuses host callbacks and operations that a platform lacks."""
+    text = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*args, **kwargs)
+    assert "f64>" not in text.mlir_module(), "a TPU has no float64"
+
+
+@pytest.mark.parametrize("name", [name for name in PURE if name != "sweep"])
+def test_lowers_for_cuda_and_tpu(name):
+    function, fixed = getattr(ab, name), FIXED.get(name, {})
+    parameters = inspect.signature(function).parameters.values()
+    needed = {p.name for p in parameters if p.default is p.empty} - set(fixed)
+    assert needed <= set(TRACED), f"add {needed - set(TRACED)} to SHAPES or FIXED"
+    lower(lambda traced: function(**traced, **fixed), {name: TRACED[name] for name in needed})
+
+
+def test_a_sweep_lowers_for_cuda_and_tpu():
+    def trial(key):
+        return ab.gibbs(*ab.toy_problem(key, 8, 3), 0.1).weights
+
+    lower(lambda keys: ab.sweep(trial, keys, chunk_size=2), jax.random.split(jax.random.key(0), 3))
+
+
+def test_the_search_finds_the_pure_functions():
+    assert {"adaboost", "kl_inverse", "bound_grid", "summarize"} <= set(PURE)
