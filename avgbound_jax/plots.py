@@ -122,8 +122,8 @@ def sweep(
     ]
     ax = _axis(ax)
     for name, mean, bars in lines:
-        bars = None if np.isnan(bars).all() else bars
-        ax.errorbar(x, mean, bars, marker="o", markersize=3, capsize=2, label=_literal(name))
+        errors = None if np.isnan(bars).all() else bars
+        ax.errorbar(x, mean, errors, marker="o", markersize=3, capsize=2, label=_literal(name))
     return _with_legend(ax)
 
 
