@@ -8,10 +8,8 @@ import pytest
 from scipy import integrate, optimize, special, stats
 
 import avgbound_jax as ab
-from avgbound_jax._certificates.errors import VerificationError
+from avgbound_jax import VerificationError, certify, verify
 from avgbound_jax._certificates.linear import events
-from avgbound_jax._certificates.linear.certify import certify_linear as certify
-from avgbound_jax._certificates.linear.verify import verify_linear as verify
 
 rng = np.random.default_rng(0)
 FEATURES = rng.normal(size=(400, 3)) * [1, 3, 0.3]
@@ -252,7 +250,7 @@ def test_labels_of_any_kind_and_a_private_copy():
         (lambda: certify(VOTES, ab.Gaussian(W * 1e200)), "1e50"),
         (lambda: certify(VOTES, ab.GaussianMixture([W, W], [1, 1], [2, -1])), "negative"),
         (lambda: certify(VOTES, W, delta=1), "delta"),
-        (lambda: certify(FEATURES, W), "linear_votes"),
+        (lambda: certify(VOTES, W, prior=[1, 1, 1]), "prior"),
     ],
 )
 def test_bad_input_names_its_cause(call, cause):

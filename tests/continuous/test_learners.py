@@ -6,8 +6,6 @@ from scipy import optimize, special, stats
 
 import avgbound_jax as ab
 from avgbound_jax._certificates.linear import learn
-from avgbound_jax._certificates.linear.certify import certify_linear
-from avgbound_jax._certificates.linear.verify import verify_linear
 
 rng = np.random.default_rng(0)
 FEATURES = rng.normal(size=(200, 3)) * [1, 4, 0.5]
@@ -46,7 +44,7 @@ def test_bayes_point_reports_failure():
     assert (cut_short.converged, cut_short.n_steps) == (False, 1)
 
 
-@pytest.mark.parametrize(("labels", "penalty"), [(NOISY, 0.3), (CLEAN, np.inf)])
+@pytest.mark.parametrize(("labels", "penalty"), [(NOISY, 0.3), (CLEAN, None)])
 @pytest.mark.parametrize(("wide", "tolerance"), [(False, 2e-3), (True, 1e-6)])
 def test_med_agrees_with_a_convex_solver(labels, penalty, wide, tolerance):
     first = np.arange(200) < 20
@@ -154,18 +152,18 @@ def test_learn_beats_given_classifiers_and_verifies(limits, monkeypatch):
     monkeypatch.setattr(learn, "_MOST_FOR_FULL", limits[0])
     monkeypatch.setattr(learn, "_MOST_FOR_ROTATED", limits[1])
     votes = ab.linear_votes(FEATURES * 1e100, NOISY)
-    cert = learn.learn_linear(jax.random.key(0), votes)
-    verify_linear(cert, votes)
+    cert = ab.learn(jax.random.key(0), votes)
+    ab.verify(cert, votes)
     assert cosine(cert.weights, W) > 0.95
     rivals = W, ab.bayes_point(FEATURES, NOISY).posterior, ab.linear_med(FEATURES, NOISY).posterior
-    assert 1 / 12 < cert.bound < min(certify_linear(votes, rival).bound for rival in rivals)
+    assert 1 / 12 < cert.bound < min(ab.certify(votes, rival).bound for rival in rivals)
 
 
 @pytest.mark.parametrize("features", [0 * FEATURES, FEATURES], ids=["zeros", "coin flips"])
 def test_learn_finds_nothing_where_there_is_nothing(features):
     votes = ab.linear_votes(features, np.random.default_rng(3).choice([-1, 1], 200))
-    cert = learn.learn_linear(jax.random.key(0), votes)
-    verify_linear(cert, votes)
+    cert = ab.learn(jax.random.key(0), votes)
+    ab.verify(cert, votes)
     assert cert.bound > 0.5
 
 

@@ -42,7 +42,7 @@ def linear_med(
     labels: ArrayLike,
     theta: ArrayLike = 1.0,
     *,
-    penalty: ArrayLike = 1.0,
+    penalty: ArrayLike | None = 1.0,
     max_steps: int = 300,
     mask: ArrayLike | None = None,
 ) -> LinearMED:
@@ -58,7 +58,7 @@ def linear_med(
         features: (m, d) features.
         labels: (m,) labels in {-1, 1}.
         theta: θ > 0, the margin asked of the discriminant.
-        penalty: C > 0, the price in nats of each unit of margin missed. Infinity is a hard margin.
+        penalty: C > 0, the price in nats of each unit of margin missed. None is a hard margin.
         max_steps: the most Newton steps.
         mask: (m,) booleans, False for padding rows.
 
@@ -67,6 +67,7 @@ def linear_med(
     (0.33, True)
     """
     rows, mask = signed_rows(features, labels, mask)
+    penalty = jnp.inf if penalty is None else penalty
     for name, value in (("theta", theta), ("penalty", penalty), ("max_steps", max_steps)):
         checks.rank(name, value)
     targets = mask * checks.positive("theta", theta).astype(rows.dtype)
