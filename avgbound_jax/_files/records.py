@@ -72,7 +72,8 @@ def _record(kind: Any, entries: dict[str, Any], prefix: str) -> Any:
     for name in entries.keys() - hints.keys():
         raise ValueError(f"unknown entry {prefix + name!r:.40}")
     for field in dataclasses.fields(kind):
-        if field.name not in entries and field.default is dataclasses.MISSING:
+        required = field.default is field.default_factory is dataclasses.MISSING
+        if required and field.name not in entries:
             raise ValueError(f"{prefix}{field.name} is missing")
     return kind(**{key: _convert(hints[key], item, prefix + key) for key, item in entries.items()})
 
