@@ -7,6 +7,7 @@ import typing
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 Record = TypeVar("Record")
 
@@ -48,6 +49,8 @@ def _convert(kind: Any, value: Any, name: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         return None if value is None else _convert(arguments[0], value, name)
+    if origin is NDArray:  # A type alias of its own from NumPy 2.5 on.
+        return _array(arguments[0], value, name)
     if origin is np.ndarray:
         return _array(typing.get_args(arguments[1])[0], value, name)
     if origin is tuple:
