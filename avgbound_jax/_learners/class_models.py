@@ -105,7 +105,8 @@ def _fit_gaussians(
     def fit_pair(pair: tuple[Array, Array]) -> tuple[Array, Array]:
         return jax.vmap(fit, (None, 0))(features[:, pair[0]], pair[1])
 
-    return GaussianModels(columns, *jax.lax.map(fit_pair, (columns, weights)), _log_odds(weights))
+    means, covariances = jax.lax.map(fit_pair, (columns, weights))
+    return GaussianModels(columns, means, covariances, _log_odds(weights))
 
 
 @functools.partial(jax.jit, static_argnums=3)

@@ -148,7 +148,7 @@ def _gaussian_ratios(
         negative, positive = (
             multivariate_normal.logpdf(read, mean[c], covariance[c]) for c in (0, 1)
         )
-        return positive - negative
+        return jnp.subtract(positive, negative)
 
     return jax.lax.map(ratio, (columns, means, covariances)).T + biases
 

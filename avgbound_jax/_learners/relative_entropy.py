@@ -82,13 +82,13 @@ def mred(
     for name, value in {"theta": theta, "penalty": penalty, "max_steps": max_steps}.items():
         checks.rank(name, value)
     return project(
-        discriminants,
+        discriminants.astype(dtype),
         labels,
         rows,
         checks.prior(prior, discriminants.shape[1]).astype(dtype),
         checks.finite("theta", theta).astype(dtype),
         checks.where_valid("penalty", penalty, lambda x: x > 0, "be positive").astype(dtype),
-        checks.count("max_steps", max_steps),
+        checks.count("max_steps", max_steps).astype(dtype),
     )
 
 
@@ -140,7 +140,9 @@ def mrec_path(
             outputs, labels, theta, prior=prior, penalty=penalty, mask=mask, max_steps=max_steps
         )
 
-    if isinstance(thetas, jax.core.Tracer):
+    # Eager calls reuse `mrec`'s compilation; a trace must hold the solver once, not once a point.
+    arguments = outputs, labels, thetas, prior, penalty, mask
+    if any(isinstance(argument, jax.core.Tracer) for argument in arguments):
         return jax.lax.map(point, thetas)
     return jax.tree.map(lambda *values: jnp.stack(values), *map(point, thetas))
 

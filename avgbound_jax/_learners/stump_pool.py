@@ -123,7 +123,8 @@ class StumpPool:
                 f"{name} must hold numbers or missing values ({error}); "
                 "correct it, or build the pool with it listed in `categorical`"
             ) from error
-        return [np.isnan(numbers) if q.value is None else numbers > q.value for q in questions]
+        cuts = [question.value for question in questions]
+        return [np.isnan(numbers) if cut is None else numbers > float(cut) for cut in cuts]
 
     def _voters(self, classes: ArrayLike) -> NDArray[np.int64]:
         """(M, 3): each voter's question, and the positions of its classes for yes and for no."""

@@ -85,11 +85,15 @@ def test_hard_margin_agrees_with_the_dual(kind, reach, dtype):
 
 @pytest.mark.parametrize("kind", ["signs", "real", "duplicates"])
 def test_theta_at_the_largest_margin(kind, dtype):
-    """These programs have one optimal vote, up to the even split between duplicate voters."""
     outputs, labels = problem(kind)
-    vote = ab.mrec(outputs.astype(dtype), labels, linear_program(outputs, labels))
+    theta = linear_program(outputs, labels)
+    vote = ab.mrec(outputs.astype(dtype), labels, theta)
     assert vote.converged
-    assert vote.kl == pytest.approx(float(ab.max_margin(outputs, labels).kl), abs=1e-4)
+    assert vote.margin == pytest.approx(theta, abs=1e-6)
+    if kind != "real":
+        assert vote.kl == pytest.approx(dual_ascent(outputs, labels, theta - 1e-7)[1], abs=1e-4)
+    elif dtype == np.float64:  # One vote is optimal, and the KL is too steep there for float32.
+        assert vote.kl == pytest.approx(float(ab.max_margin(outputs, labels).kl), abs=1e-6)
 
 
 @pytest.mark.parametrize("penalty", [None, 1e-6, 0.3, 20.0])
@@ -206,6 +210,8 @@ def test_the_path_ends_at_the_largest_margin_that_the_prior_allows(x64):
     assert path.converged.all()
     assert path.theta[-1] == pytest.approx(linear_program(outputs[:, 1::2], labels))
     assert (np.diff(path.kl) > 0).all()
+    traced = jax.eval_shape(jax.vmap(ab.mrec_path), outputs[None], labels[None])
+    assert traced.weights.shape == (1, *path.weights.shape)
 
 
 def test_the_best_certificate_on_a_path_verifies(x64):
