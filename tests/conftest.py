@@ -45,3 +45,11 @@ def shared():
     if not (folder / "benchmark").is_dir():
         pytest.skip("no benchmark folder; set AVGBOUND_SHARED")
     return folder
+
+
+@pytest.fixture
+def optimised():
+    """Compiles as users do, for tests of what the compiler makes of the code."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)

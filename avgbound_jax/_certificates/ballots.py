@@ -95,15 +95,24 @@ class Votes(abc.ABC):
         return 1 - 2 * self._losses(rows) <= self._tolerance
 
     @property
+    def _width(self) -> int:
+        """How many numbers a row holds."""
+        return self._values[0].size
+
+    @property
     def _tolerance(self) -> float:
         """More than the rounding error of any share or lead computed here."""
-        return 8 * (self._values[0].size + 8) * float(np.finfo(np.float64).eps)
+        return 8 * (self._width + 8) * float(np.finfo(np.float64).eps)
 
     def _errs(self, rivals: Floats) -> Mask:
         return leads(rivals) <= self._tolerance
 
+    def _only(self, rows: Integers) -> "Votes":
+        """A copy of some rows that knows nothing of the others, not even their classes."""
+        return type(self)(self._values[rows], self._labels[rows], self.n_classes, None)
+
     def _blocks(self) -> Iterator[slice]:
-        return inputs.blocks(self.n_rows, self._values[0].size)
+        return inputs.blocks(self.n_rows, self._width)
 
     def _map(self, function: Callable[[slice], NDArray[Any]]) -> NDArray[Any]:
         return np.concatenate([function(rows) for rows in self._blocks()])
@@ -152,6 +161,12 @@ class HardVotes(Votes):
 
     def _support(self, rows: Rows, rival: Integers) -> Floats:
         return (self._choices(rows) == rival[:, None] + 1).astype(np.float64)
+
+    def _only(self, rows: Integers) -> Votes:
+        values, labels = self._read(rows), self._labels[rows]
+        present = np.union1d(values, labels)
+        classes = tuple(present.tolist())
+        return HardVotes(values, present.searchsorted(labels), len(classes), None, classes)
 
     def _choices(self, rows: Rows) -> NDArray[np.int32]:
         """0 where a voter is right, and otherwise 1 plus its rival's number, which is below M."""

@@ -8,16 +8,19 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from avgbound_jax._certificates import complexity, draws, limits
 from avgbound_jax._certificates.ballots import Rows, Votes
-from avgbound_jax._certificates.candidates import Candidate, by_counting
+from avgbound_jax._certificates.candidates import Candidate
 from avgbound_jax._certificates.certificate import Evidence, Floats, Integers
-from avgbound_jax._certificates.judge import Judge, single_voter
+from avgbound_jax._certificates.counting import by_counting, occam, single_voter
+from avgbound_jax._certificates.judge import Judge
 from avgbound_jax._certificates.out_of_bag import FAMILIES, Risks, held_out_risks, moment_candidates
 from avgbound_jax._certificates.search import descent
 from avgbound_jax._certificates.search.counts import search_counts
 from avgbound_jax._certificates.search.moments import minimise_moment_bound
+from avgbound_jax._certificates.search.pricing import sequence_costs
 from avgbound_jax._certificates.search.sample import Problem, take_sample
 from avgbound_jax._certificates.shares import Table
 from avgbound_jax._certificates.tally import Sums, tally
@@ -64,29 +67,19 @@ class Branches:
 
         sums = tally(votes, count, self.counted)
         errors, n_rows = sums["errors"][self._voters], sums["rows"][self._voters]
-        levels = np.maximum(share * self.prior[self._voters], 1e-200)
+        levels = np.maximum(share * self.prior[self._voters], 1e-100)
         place = limits.rough_clopper_pearson(errors, n_rows, levels).argmin()
         weights = 1.0 * (np.arange(votes.n_voters) == self._voters[place])
         yield single_voter(weights, self.prior, int(errors[place]), int(n_rows[place]), share)
 
     def _occam(self) -> Iterator[Candidate]:
-        share, sizes = self.budget["occam"], self.table.occam_sizes
+        share = self.budget["occam"]
         guesses = np.vstack([self._logistic, self._posteriors.weights])
         # The exact binomial tail is about two nats cheaper than the search's Chernoff estimate.
         found = search_counts(self._problem, self.table, guesses, -math.log(share) - 2)
         for counts in map(self._widened, found[:3]):
-            weights, size = counts / counts.sum(), int(counts.sum())
-            cost = self._sequence_cost(counts, sizes[size]) - complexity.log_orderings(counts)
-            yield by_counting(
-                "occam",
-                weights,
-                self._errors(weights),
-                self._n_rows,
-                share=share,
-                divergence=cost,
-                n_draws=size,
-                counts=counts,
-            )
+            errors = self._errors(counts / counts.sum())
+            yield occam(self.table, counts, self.prior, errors, self._n_rows, share)
 
     def _drawn(self) -> Iterator[Candidate]:
         table, problem, m = self.table, self._problem, self._n_rows
@@ -95,18 +88,17 @@ class Branches:
         size = min(table.drawn_sizes, key=lambda n: abs(math.log(n / self._posteriors.n_draws[0])))
         q = draws.drawable(self._widened(self._posteriors.weights[0]))
         trials = np.array([draws.draw(self.key, r, q, size) for r in range(table.n_trials)])
-        costs = [
-            self._sequence_cost(counts, table.drawn_sizes[size])
-            + complexity.log_sequence(counts, q)
-            for counts in trials
-        ]
-        rates = problem.sample.error_rates(trials[:, self._voters])
-        trial = int(problem.estimate(rates, np.add(costs, nats).clip(0))[0].argmin())
+        allowed, size_cost = trials[:, self._voters], -math.log(table.drawn_sizes[size])
+        costs = sequence_costs(table, allowed, problem.prior)[0] + special.xlogy(trials, q).sum(1)
+        rates = problem.sample.error_rates(allowed)
+        trial = int(problem.estimate(rates, (costs + size_cost + nats).clip(0))[0].argmin())
         counts = trials[trial].copy()
+        divergence = size_cost + complexity.log_sequence(counts, q)
+        divergence -= complexity.log_urn_mixture(counts, self.prior, table.strengths)
         loss = self._errors(counts / size) / m
         evidence = Evidence(
             loss=loss,
-            divergence=costs[trial],
+            divergence=divergence,
             share=share,
             n_draws=size,
             counts=counts,
@@ -115,7 +107,7 @@ class Branches:
             key=self.key,
             trial=trial,
         )
-        bound = limits.kl_upper(loss, max(costs[trial] + nats, 0) / m)
+        bound = limits.kl_upper(loss, max(divergence + nats, 0) / m)
         yield Candidate(limits.rounded_up(bound), "drawn", counts / size, evidence)
 
     def _averaging(self) -> Iterator[Candidate]:
@@ -148,7 +140,7 @@ class Branches:
 
     @functools.cached_property
     def _problem(self) -> Problem:
-        sample = take_sample(self.votes, np.arange(self.votes.n_rows), self._voters, self.rng)
+        sample = take_sample(self.votes, self._voters, self.rng)
         # Were complexity priced for far more rows than the search sees, it would overfit those.
         n_rows = min(self._n_rows, 2 * sample.n_rows)
         return Problem(sample, self.prior[self._voters], n_rows, self.rng)
@@ -177,11 +169,6 @@ class Branches:
             return {"errors": votes._errs(votes._rivals(rows, weights)).sum()}
 
         return int(tally(votes, count, self.counted)["errors"])
-
-    def _sequence_cost(self, counts: Integers, size_share: float) -> float:
-        """−ln of the prior chance of one sequence with these counts, N's share included."""
-        log_chance = complexity.log_urn_mixture(counts, self.prior, self.table.strengths)
-        return -log_chance - math.log(size_share)
 
     def _widened(self, values: NDArray[Any]) -> NDArray[Any]:
         """Values for the prior's voters, with zeros for the rest of the pool."""

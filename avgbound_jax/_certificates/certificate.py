@@ -47,6 +47,7 @@ class Evidence(_ComparedByValue):
         strength: B, the urn's strength; None is the product prior P^N.
         slope: λ of Catoni's form; None is the kl form.
         radius: a limit on ‖q − p‖₁, for "near_prior".
+        digest: of weights given to `certify`, since some of its bounds hold for others too.
         counts: (M,) how often each voter takes part, for "single_voter", "occam" and "drawn".
         posterior: (M,) the q that drew the counts, in multiples of 2⁻³².
         n_trials: R, the number of votes drawn.
@@ -67,6 +68,7 @@ class Evidence(_ComparedByValue):
     strength: float | None = None
     slope: float | None = None
     radius: float | None = None
+    digest: str | None = None
     counts: Integers | None = None
     posterior: Floats | None = None
     n_trials: int | None = None
@@ -111,7 +113,8 @@ class Certificate(_ComparedByValue):
     evidence: Evidence = dataclasses.field(repr=False)
 
     def __str__(self) -> str:
-        confidence = (100 * (1 - decimal.Decimal(str(self.delta)))).normalize()
+        with decimal.localcontext(prec=200):
+            confidence = (100 * (1 - decimal.Decimal(str(self.delta)))).normalize()
         rows = f"{self.n_rows:,} row{'s' * (self.n_rows != 1)}"
         sample = f"Its sample error is {self.sample_error:.2%} on {rows}"
         unseen = "the voters and the prior never saw them"

@@ -11,7 +11,7 @@ from avgbound_jax._certificates import inputs, shares
 from avgbound_jax._certificates.ballots import Votes
 from avgbound_jax._certificates.candidates import best
 from avgbound_jax._certificates.certificate import Certificate
-from avgbound_jax._certificates.fingerprint import Fingerprint
+from avgbound_jax._certificates.fingerprint import Fingerprint, digest
 from avgbound_jax._certificates.judge import Judge
 from avgbound_jax._certificates.linear.certify import certify_linear
 from avgbound_jax._certificates.linear.votes import LinearVotes
@@ -68,7 +68,7 @@ def certify(
     found = best(judge.candidates(sums))
     return Certificate(
         bound=found.bound,
-        weights=q,
+        weights=found.weights,
         sample_error=float(sums["errors"] / sums["rows"]),
         method=found.method,
         delta=delta,
@@ -77,5 +77,7 @@ def certify(
         fingerprint=fingerprint.hexdigest(),
         table=table.version,
         plan=plan,
-        evidence=dataclasses.replace(found.evidence, out_of_bag=first.heldout is not None),
+        evidence=dataclasses.replace(
+            found.evidence, digest=digest(found.weights), out_of_bag=first.heldout is not None
+        ),
     )

@@ -37,7 +37,7 @@ def urn_divergences(weights: Floats, prior: Floats, n_draws: int, strengths: Flo
     reached = _suffix_sums(chance, voter) - chance
     cells, cell = np.unique(group[voter] * (n_draws + 1) + draws, return_inverse=True)
     expected = np.bincount(cell, reached * repeats[voter])
-    balls = strengths[:, None] * np.maximum(masses[cells // (n_draws + 1)], 1e-290)
+    balls = strengths[:, None] * masses[cells // (n_draws + 1)]
     saved = np.log1p(cells % (n_draws + 1) / balls) @ expected
     return paid - saved + 100 * _ROUNDING * paid
 

@@ -29,7 +29,7 @@ def binomial_limit(errors: int, n_rows: int, nats: float) -> float:
     """The rate at which `errors` or fewer has chance e^(−nats)."""
     if errors >= n_rows:
         return 1.0
-    if nats < 400:
+    if nats < 50:
         return float(stats.beta.isf(math.exp(-nats), errors + 1, n_rows - errors))
     k = np.arange(errors + 1)
     return _root(
@@ -70,12 +70,10 @@ def log_count_prior(counts: Integers, p: Floats, strengths: Mapping[float | None
 
 
 def cantelli(low: float, high: float, tandem: float) -> float:
-    """The least Chebyshev-Cantelli bound over μ < ½, with the Gibbs risk between two limits."""
-    values = [4 * tandem]
-    for gibbs, sign in ((low, 1), (high, -1)):
-        if gibbs < 0.5 and sign * (gibbs / 2 - tandem) > 0 and tandem >= gibbs**2:
-            values.append((tandem - gibbs**2) / (tandem - gibbs + 0.25))
-    return min(values)
+    """Cantelli's inequality for the worst Gibbs risk between two limits."""
+    gibbs = np.array([low, high, np.clip(2 * tandem, low, high)]).clip(max=0.5)
+    variance = (tandem - gibbs**2).clip(0) + 1e-9
+    return float(np.max(1 / (1 + (0.5 - gibbs) ** 2 / variance)))
 
 
 def _root(excess: Callable[[float], float], inside: float, end: float) -> float:

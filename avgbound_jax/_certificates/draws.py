@@ -22,10 +22,10 @@ def drawable(weights: Floats) -> Floats:
 
 def draw(key: str, trial: int, posterior: Floats, n_draws: int) -> Integers:
     """The counts of N independent draws from a `drawable` posterior."""
-    ends = np.sort(_bits(f"draw {key} {trial}", n_draws, "<u4")).searchsorted(
-        posterior.cumsum() * _UNIT
+    voters = (posterior.cumsum() * _UNIT).searchsorted(
+        _bits(f"draw {key} {trial}", n_draws, "<u4"), "right"
     )
-    return np.diff(ends, prepend=0)
+    return np.bincount(voters, minlength=len(posterior))
 
 
 def some_rows(key: str, n_rows: int, count: int) -> Integers:

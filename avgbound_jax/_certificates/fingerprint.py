@@ -23,3 +23,7 @@ class Fingerprint:
     def hexdigest(self) -> str:
         parts = sorted(f"{name}:{stream.hexdigest()}" for name, stream in self._streams.items())
         return xxhash.xxh3_128_hexdigest(",".join(parts).encode())
+
+
+def digest(weights: NDArray[np.float64]) -> str:
+    return xxhash.xxh3_64_hexdigest((weights + 0.0).astype("<f8").tobytes())

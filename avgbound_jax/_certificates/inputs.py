@@ -62,7 +62,9 @@ def distribution(name: str, value: ArrayLike, n_voters: int) -> Floats:
 
 
 def prior(value: ArrayLike | None, n_voters: int) -> Floats:
-    return distribution("prior", np.ones(n_voters) if value is None else value, n_voters)
+    """The prior, with masses too small to compute with raised to 1e-200, which changes no sum."""
+    masses = distribution("prior", np.ones(n_voters) if value is None else value, n_voters)
+    return np.where(masses > 0, masses.clip(1e-200), 0)
 
 
 def weights(value: ArrayLike, prior: Floats) -> Floats:
@@ -78,8 +80,10 @@ def weights(value: ArrayLike, prior: Floats) -> Floats:
 
 
 def fraction(name: str, value: Any) -> float:
-    """A number strictly between 0 and 1, such as δ."""
+    """A number strictly between 0 and 1, such as δ, large enough to be divided further."""
     number = numbers(name, value)
     if number.ndim or not 0 < number < 1:
         raise ValueError(f"{name} must be one number strictly between 0 and 1, got {value}")
+    if number < 1e-100:
+        raise ValueError(f"{name} must be at least 1e-100, got {value}")
     return float(number)

@@ -1,15 +1,15 @@
 """The bounds that apply to one given vote."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from avgbound_jax._certificates import averaging, shares
 from avgbound_jax._certificates.ballots import Rows, Votes, leads
-from avgbound_jax._certificates.candidates import Candidate, by_counting
+from avgbound_jax._certificates.candidates import Candidate
 from avgbound_jax._certificates.certificate import Floats, Integers
+from avgbound_jax._certificates.counting import by_counting, occam, single_voter, whole_counts
 from avgbound_jax._certificates.out_of_bag import Risks, held_out_risks, moment_candidates
 from avgbound_jax._certificates.tally import Sums, tally
 
@@ -68,6 +68,8 @@ class Judge:
         if "leader" in sums:
             errors, rows = map(int, sums["leader"])
             yield single_voter(q, p, errors, rows, budget["single_voter"])
+        if "occam" in budget and (counts := whole_counts(q, max(table.occam_sizes))) is not None:
+            yield occam(table, counts, p, int(sums["errors"]), m, budget["occam"])
         if "risk_rows" in sums:
             risks = Risks(*(sums[f"risk_{name}"] for name in Risks._fields))
             yield from moment_candidates(risks, q, p, budget)
@@ -82,21 +84,3 @@ class Judge:
         leader = int(self.weights.argmax())
         majority = votes.kind == "hard" and self.weights[leader] > 0.5 + votes._tolerance
         return leader if majority or np.count_nonzero(self.weights) == 1 else None
-
-
-def single_voter(
-    weights: Floats, prior: Floats, errors: int, n_rows: int, share: float
-) -> Candidate:
-    """Occam's razor for a vote that always follows its heaviest voter."""
-    leader = weights.argmax()
-    counts = (np.arange(len(weights)) == leader).astype(np.int64)
-    return by_counting(
-        "single_voter",
-        weights,
-        errors,
-        n_rows,
-        share=share,
-        divergence=-math.log(prior[leader]) + 1e-12,
-        n_draws=1,
-        counts=counts,
-    )

@@ -16,7 +16,8 @@ from avgbound_jax._certificates.linear.learn import learn_linear
 from avgbound_jax._certificates.linear.votes import LinearVotes
 from avgbound_jax._certificates.out_of_bag import FAMILIES
 from avgbound_jax._certificates.search.prior import fit_prior
-from avgbound_jax._certificates.search.sample import Problem, take_sample
+from avgbound_jax._certificates.search.sample import Problem, affordable, take_sample
+from avgbound_jax._certificates.tally import serial_blas
 from avgbound_jax._progress import progress
 
 _IN_SAMPLE = ("prior", "single_voter", "occam", "drawn", "averaging")
@@ -74,7 +75,8 @@ def learn(
         p, counted = _learned_prior(votes, spent, p, rng), np.delete(np.arange(votes.n_rows), spent)
 
     branches = Branches(votes, counted, p, table, table.budget(plan, delta), draw_key, rng)
-    found = best(c for name in progress(methods, "learning") for c in branches.candidates(name))
+    with serial_blas():
+        found = best(c for name in progress(methods, "learning") for c in branches.candidates(name))
     evidence = dataclasses.replace(found.evidence, out_of_bag=votes.heldout is not None)
     if spent is not None:
         evidence = dataclasses.replace(evidence, prior_rows=spent, key=draw_key)
@@ -136,7 +138,8 @@ def _set_aside(key: str, n_rows: int, fraction: float) -> Integers:
 
 def _learned_prior(votes: Votes, rows: Integers, base: Floats, rng: np.random.Generator) -> Floats:
     voters = np.flatnonzero(base)
-    sample = take_sample(votes, rows, voters, rng)
+    sample = take_sample(votes._only(affordable(rows, votes._width, rng)), voters, rng)
     prior = np.zeros_like(base)
-    prior[voters] = fit_prior(Problem(sample, base[voters], sample.n_rows, rng))
+    with serial_blas():
+        prior[voters] = fit_prior(Problem(sample, base[voters], sample.n_rows, rng))
     return prior

@@ -88,7 +88,8 @@ def moment_bound(
         low, high = _interval(gibbs, kl, n_rows[0], budget["gibbs_risk"])
     if method != "first_order":
         _, joint = _interval(tandem, 2 * kl, n_rows[1], budget["tandem_risk"])
-    return _combined(method, low, high, joint)
+    # No true risks have J < G², so limits that say so have failed.
+    return 1.0 if joint < low**2 else _combined(method, low, high, joint)
 
 
 def _combined(method: str, low: float, high: float, tandem: float) -> float:
@@ -107,10 +108,11 @@ def _interval(rate: float, nats: float, n_rows: int, delta: float) -> tuple[floa
 
 
 def _cantelli(low: float, high: float, tandem: float) -> float:
-    """min over μ < ½ of (J − 2μG + μ²)/(½ − μ)², with G at whichever limit is worse."""
-    # J < G² is impossible for the true risks, so no μ is built on limits that suggest it.
-    shifts = [(g / 2 - tandem) / (0.5 - g) for g in (low, high) if g < 0.5 and g**2 <= tandem]
-    return min(
-        (tandem - 2 * mu * (low if mu >= 0 else high) + mu**2) / (0.5 - mu) ** 2
-        for mu in [0.0, *shifts]
-    )
+    """min over μ < ½ of (J − 2μG + μ²)/(½ − μ)², with G at whichever limit is worse.
+
+    The best μ has the sign of G/2 − J, so the worst G is the one nearest 2J.
+    """
+    gibbs = min(max(low, 2 * tandem), high, 0.5)
+    # The floor keeps rounding out of the ratio where every row has the same wrong share.
+    variance = max(tandem - gibbs**2, 0) + 1e-9
+    return variance / (variance + (0.5 - gibbs) ** 2)

@@ -38,7 +38,7 @@ def _single_voter(cert: Certificate, table: Table, sums: Sums, delta: float) -> 
     require(cert.weights.max() > 0.5, "its vote does not follow one voter")
     leader = np.arange(len(cert.weights)) == cert.weights.argmax()
     require(np.array_equal(cert.evidence.counts, leader), "its vote follows another voter")  # type: ignore[arg-type]
-    if "certify" not in cert.plan:
+    if cert.evidence.digest is None:
         _counts(cert)
     return _by_counting(sums, -math.log(_prior_of(cert)[leader][0]), delta)
 
@@ -91,7 +91,8 @@ def _cantelli(cert: Certificate, table: Table, sums: Sums, first: float, second:
     gibbs, _, low, high = _risk(cert, sums, 1, first)
     tandem, nats, _, joint = _risk(cert, sums, 2, second)
     loss = definitions.cantelli(gibbs, gibbs, tandem)
-    return Terms(definitions.cantelli(low, high, joint), loss, nats, first + second)
+    bound = definitions.cantelli(low, high, joint) if joint >= low**2 else 1
+    return Terms(bound, loss, nats, first + second)
 
 
 METHODS: dict[str, tuple[tuple[str, ...], Callable[..., Terms]]] = {

@@ -6,15 +6,16 @@ at most 1. Saved certificates name their table's version, so a released table ne
 a new one and make it `CURRENT`.
 """
 
+import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import TypeVar
 
 Choice = TypeVar("Choice")
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Table:
     """Each mapping gives the fraction of δ that goes to each choice.
 
@@ -22,6 +23,7 @@ class Table:
         version: what a certificate records.
         plans: for each kind of call, its families of events.
         events: the (N, k) of the averaging bound.
+        linear_events: the same for linear voters, where with no urn few draws do best.
         bins: that bound rounds wrong shares up to multiples of 1/bins.
         strengths: the urn's B; None is the product prior.
         radii: limits on ‖q − p‖₁ for a vote near the prior's.
@@ -33,6 +35,7 @@ class Table:
     version: int
     plans: Mapping[str, Mapping[str, float]]
     events: Mapping[tuple[int, int], float]
+    linear_events: Mapping[tuple[int, int], float]
     bins: int
     strengths: Mapping[float | None, float]
     radii: Mapping[float, float]
@@ -44,6 +47,11 @@ class Table:
         """Catoni's λ, from 6 down to the least that m rows can want; None is the kl form."""
         count = max(math.ceil(math.log(n_rows * 9 / 16, 2.25)), 0) + 1
         return _divide({None: count / 3} | {6 * 2**i / 3**i: 1 for i in range(count)})
+
+    @functools.cached_property
+    def linear(self) -> "Table":
+        """This table as linear voters use it."""
+        return dataclasses.replace(self, events=self.linear_events)
 
     def budget(self, plan: str, delta: float) -> dict[str, float]:
         """Each family's part of δ."""
@@ -70,7 +78,7 @@ _FIRST = Table(
     version=1,
     plans={
         **{method: {method: 1.0} for method in _ALONE},
-        "certify": _divide({"averaging": 8, "near_prior": 7, "single_voter": 1}),
+        "certify": _divide({"averaging": 7, "near_prior": 6, "occam": 2, "single_voter": 1}),
         "learn": _divide(
             {"prior": 45, "single_voter": 20, "occam": 30, "drawn": 4, "averaging": 1}
         ),
@@ -86,6 +94,10 @@ _FIRST = Table(
     events=_evenly(
         [(1, 1), (2, 2), (3, 2)]
         + [_below_half(2**i, deviations) for i in range(2, 15) for deviations in (0.75, 1.5, 2.25)]
+    ),
+    linear_events=_divide(
+        {(1, 1): 12, (2, 1): 8, (3, 1): 4, (4, 1): 2}
+        | dict.fromkeys([(6, 1), (4, 2), (8, 2), (8, 3), (32, 11), (128, 52)], 1)
     ),
     bins=8192,
     strengths=_divide({None: 2} | {2.0**i: 1 for i in range(9)} | {1024.0: 1, 4096.0: 1}),

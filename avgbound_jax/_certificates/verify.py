@@ -8,7 +8,7 @@ from avgbound_jax._certificates import draws, shares
 from avgbound_jax._certificates.ballots import Votes
 from avgbound_jax._certificates.certificate import Certificate, Floats
 from avgbound_jax._certificates.errors import require, require_bound, require_close
-from avgbound_jax._certificates.fingerprint import Fingerprint
+from avgbound_jax._certificates.fingerprint import Fingerprint, digest
 from avgbound_jax._certificates.linear.votes import LinearVotes
 from avgbound_jax._certificates.tally import Sums, add
 from avgbound_jax._certificates.votes import batches
@@ -36,6 +36,7 @@ def verify(cert: Certificate, votes: Votes | Iterable[Votes] | LinearVotes) -> N
     require(cert.table in shares.TABLES, f"table {cert.table} of shares needs a newer release")
     table = shares.TABLES[cert.table]
     require(0 < cert.delta < 1, "its delta is outside (0, 1)")
+    require(cert.n_rows > 0, "it has no rows")
     require(cert.method in METHODS, f"these votes allow no method {cert.method!r}")
     families, rederive = METHODS[cert.method]
     budget = table.budget(cert.plan, cert.delta) if cert.plan in table.plans else {}
@@ -45,6 +46,7 @@ def verify(cert: Certificate, votes: Votes | Iterable[Votes] | LinearVotes) -> N
     assert cert.prior is not None
     require(cert.weights.shape == cert.prior.shape, "its weights and prior differ in length")
     require(cert.prior[cert.weights > 0] > 0, "it has weight where its prior has none")
+    require(cert.evidence.digest in (None, digest(cert.weights)), "its weights were changed")
 
     sums = _read(cert, votes, table)
     require_close("sample error", cert.sample_error, float(sums["errors"]) / cert.n_rows)
@@ -59,7 +61,7 @@ def _read(cert: Certificate, votes: Votes | Iterable[Votes], table: shares.Table
     """Counts the rows, and checks that they are the ones that were certified."""
     from avgbound_jax._certificates.recount import recount
 
-    terms, kept = cert.evidence, np.ones(max(cert.n_rows, 0))
+    terms, kept = cert.evidence, np.ones(cert.n_rows)
     if terms.prior_rows is not None:
         replayed = draws.some_rows(str(terms.key), cert.n_rows, len(terms.prior_rows))
         require(np.array_equal(terms.prior_rows, replayed), "its key sets other rows aside")
@@ -80,7 +82,8 @@ def _read(cert: Certificate, votes: Votes | Iterable[Votes], table: shares.Table
         counted = (recount(cert, batch, rows, part[rows], table.bins) for rows in batch._blocks())
         sums = [add([*sums, add(counted)])]
     require(start == cert.n_rows, f"it is for {cert.n_rows} rows, and the votes have {start}")
-    require(fingerprint.hexdigest() == cert.fingerprint, "these are not the votes it was made for")
+    cause = "these are not the votes it was made for (batches must be given the same `classes`)"
+    require(fingerprint.hexdigest() == cert.fingerprint, cause)
     return sums[0]
 
 

@@ -14,7 +14,11 @@ _SUM_TOLERANCE = 5e-3  # Lets through probabilities rounded to bfloat16.
 
 
 def hard_votes(
-    predictions: ArrayLike, labels: ArrayLike, *, heldout: ArrayLike | None = None
+    predictions: ArrayLike,
+    labels: ArrayLike,
+    *,
+    heldout: ArrayLike | None = None,
+    classes: ArrayLike | None = None,
 ) -> Votes:
     """Voters that each name a class. Any value that is not the row's label is a rival class.
 
@@ -22,6 +26,7 @@ def hard_votes(
         predictions: (m, M) predicted labels of any kind: integers, strings, booleans.
         labels: (m,) true labels.
         heldout: (m, M) booleans, True where a voter never saw a row, for out-of-bag bounds.
+        classes: every value that may occur. Only batches need it, where one may lack a class.
 
     >>> hard_votes([["cat", "cat", "dog"], ["dog", "cat", "cat"]], ["cat", "dog"]).error()
     0.5
@@ -29,16 +34,23 @@ def hard_votes(
     values = inputs.array("predictions", predictions)
     truth = _labels_for("predictions", values, labels, "voters")
     predicted, true = distinct("predictions", values), distinct("labels", truth)
-    if not predicted & true:
+    known = (
+        predicted | true
+        if classes is None
+        else distinct("classes", inputs.array("classes", classes))
+    )
+    if strays := (predicted | true) - known:
+        raise ValueError(f"{examples(strays)} occur, but are not among classes ({examples(known)})")
+    if classes is None and not predicted & true:
         raise ValueError(
             f"labels ({examples(true)}) and predictions ({examples(predicted)}) have no class in "
-            "common: give both in the same type and spelling"
+            "common: give both in the same type and spelling, or list them all in `classes`"
         )
-    classes = in_order(predicted | true)
-    codes = encode(truth, classes)
+    names = in_order(known)
+    codes = encode(truth, names)
     if values.dtype.kind not in "biu":  # Too slow to encode on every pass.
-        values, classes = _encode_in_blocks(values, classes), tuple(range(len(classes)))
-    return HardVotes(values, codes, len(classes), _mask(heldout, values), classes)
+        values, names = _encode_in_blocks(values, names), tuple(range(len(names)))
+    return HardVotes(values, codes, len(names), _mask(heldout, values), names)
 
 
 def soft_votes(

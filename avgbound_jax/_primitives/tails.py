@@ -67,7 +67,7 @@ def _tail_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[
 def _mass(w: Array, n: Array, k: Array) -> Array:
     """Pr[Bin(n, w) = k] in Loader's (2000) saddle-point form, which cancels no large logs."""
     rest, interior = 1 - w, (k > 0) & (k < n)
-    scale = _stirling_error(n) - _stirling_error(k) - _stirling_error(n - k)
+    scale = stirling_error(n) - stirling_error(k) - stirling_error(n - k)
     scale = jnp.where(interior, scale - jnp.log(2 * jnp.pi * k * (n - k) / n) / 2, 0)
     excess = jnp.where(w < 0.5, n * w - k, (n - k) - n * rest)
     return jnp.exp(scale - _deviance(k, n * w, excess) - _deviance(n - k, n * rest, -excess))
@@ -79,7 +79,7 @@ def _deviance(k: Array, mean: Array, excess: Array) -> Array:
     return jnp.where(k > 0, excess - k * log_ratio, mean)
 
 
-def _stirling_error(n: Array) -> Array:
+def stirling_error(n: Array) -> Array:
     """ln n! less Stirling's approximation of it."""
     x = 1 / n**2
     series = (1 / 12 - x * (1 / 360 - x * (1 / 1260 - x * (1 / 1680 - x / 1188)))) / n

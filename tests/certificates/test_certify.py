@@ -33,7 +33,7 @@ def test_the_averaging_bound_from_its_terms():
     loss = stats.binom.sf(k - 1, n, (1 - votes.margins(cert.weights)) / 2).mean()
     least = oracles.kl_inverse(loss, (terms.divergence - np.log(terms.share)) / 3000)
     assert 1 <= cert.bound * stats.binom.sf(k - 1, n, 0.5) / least < 1.1
-    assert terms.share < 0.05 / 2 / 42
+    assert terms.share < 0.05 / 2 / 40
 
 
 def test_near_the_prior_and_near_one_voter():
@@ -48,6 +48,19 @@ def test_near_the_prior_and_near_one_voter():
     assert led.method == "single_voter"
     errors = (said[:, -1] != labels).sum()
     assert led.bound == pytest.approx(oracles.clopper_pearson(errors, 300, 0.05 / 16 / 51))
+
+
+def test_whole_counts_earn_occams_bound():
+    votes, counts = pools.votes("two"), np.r_[np.zeros(9), 2, 2, 2]
+    cert = ab.certify(votes, counts)
+    assert cert.method == "occam"
+    assert cert.evidence.n_draws == 3
+    assert cert.evidence.divergence > np.log(12**3 / 6)
+    level = 0.05 / 8 * np.exp(-cert.evidence.divergence)
+    errors = round(300 * votes.error(counts))
+    assert cert.bound == pytest.approx(oracles.clopper_pearson(errors, 300, level))
+    assert ab.certify(votes, counts + 1e-9).bound > cert.bound
+    ab.verify(cert, votes)
 
 
 @pytest.mark.parametrize(

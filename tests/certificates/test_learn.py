@@ -59,6 +59,21 @@ def test_the_tandem_bound_from_its_definition():
     assert all(cert.bound < bound(0.97 * cert.weights + 0.03 * corner) for corner in np.eye(12))
 
 
+@pytest.mark.parametrize("hardest", [0.6, 0.9])
+def test_chebyshev_cantelli_is_the_least_over_mu(hardest):
+    """Rows that differ want μ < 0, and rows that are all alike want μ > 0."""
+    rng = np.random.default_rng(0)
+    ease = np.where(rng.random((20_000, 1)) < 0.1, hardest, 0.95 if hardest < 0.9 else 0.8)
+    wrong = rng.random((20_000, 12)) > ease
+    votes = ab.hard_votes(wrong, np.zeros(20_000, bool), heldout=np.ones_like(wrong))
+    gibbs, tandem = wrong.mean(), (wrong.mean(1) ** 2).mean()
+    budget = np.log(oracles.xi(20_000) / 0.025) / 20_000
+    low, high = (oracles.kl_inverse(gibbs, budget, toward) for toward in (0, 1))
+    mu = np.linspace(-30, 0.49, 10**6)
+    above = oracles.kl_inverse(tandem, budget) - 2 * mu * np.where(mu < 0, high, low) + mu**2
+    assert ab.certify(votes).bound == pytest.approx((above / (0.5 - mu) ** 2).min(), rel=1e-5)
+
+
 def test_a_voter_with_no_held_out_rows():
     said, labels = pools.predictions()
     votes = ab.hard_votes(said, labels, heldout=np.tile(np.arange(12) < 11, (300, 1)))
@@ -78,7 +93,7 @@ def test_it_keeps_a_spread_vote_where_that_is_best():
     right = np.random.default_rng(0).random((1000, 120)) < np.repeat([0.62, 0.38], 60)
     votes = ab.hard_votes(right, np.ones(1000, bool))
     averaged = ab.learn(KEY, votes, method="averaging")
-    assert averaged.bound < ab.certify(votes, np.arange(120) < 60).bound < 0.5
+    assert averaged.bound < ab.certify(votes, (np.arange(120) < 60) + 1e-9).bound < 0.5
     assert ab.learn(KEY, votes, method="drawn").bound < averaged.bound
 
 
@@ -112,7 +127,7 @@ def test_a_learned_prior_never_sees_the_counted_rows():
     said, labels = pools.predictions()
     first = ab.learn(KEY, ab.hard_votes(said, labels), method="prior", prior_fraction=0.4)
     spent = np.isin(np.arange(300), first.evidence.prior_rows)
-    votes = ab.hard_votes(said, np.where(spent, labels, 1 - labels))
+    votes = ab.hard_votes(said, np.where(spent, labels, -1 - labels))
     second = ab.learn(KEY, votes, method="prior", prior_fraction=0.4)
     np.testing.assert_array_equal(first.prior, second.prior)
     assert second.bound > 0.9

@@ -69,3 +69,35 @@ def test_an_event_must_be_in_the_table():
 def test_out_of_bag_votes_allow_no_in_sample_method():
     votes = ab.hard_votes(SAID, LABELS, heldout=SAID > 0)
     rejects(certificate("prior"), votes, {"out_of_bag": True}, fingerprint=votes.fingerprint())
+
+
+def test_given_weights_may_not_change_even_where_the_bound_would_hold():
+    votes = ab.hard_votes([[1, 1, 0]] * 100, [1] * 100)
+    rejects(ab.certify(votes, [8.5, 1.1, 1]), votes, weights=np.array([0.6, 0.4, 0]))
+
+
+def test_extreme_deltas_and_priors():
+    votes = ab.hard_votes([[1, 0]] * 3 + [[0, 1]] * 2, [1] * 5)
+    ab.verify(ab.certify(votes, delta=1e-100), votes)
+    ab.verify(ab.certify(votes, [0.3, 0.71], prior=[1e-300, 1]), votes)
+    assert "100%" not in str(ab.certify(votes, delta=1e-30)).partition(",")[0]
+    with pytest.raises(ValueError, match="at least"):
+        ab.certify(votes, delta=1e-320)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_cantelli_where_every_row_has_the_same_wrong_share(seed):
+    said = np.random.default_rng(seed).integers(2, size=(200, 7))
+    negated = ab.hard_votes(np.c_[said, 1 - said], [1] * 200, heldout=np.ones((200, 14), bool))
+    assert ab.certify(negated).bound == 1
+    level = ab.real_votes(np.full((500, 3), seed / 12), [1] * 500, heldout=np.ones((500, 3), bool))
+    for votes in (negated, level):
+        ab.verify(ab.certify(votes), votes)
+
+
+def test_batches_that_lack_a_class():
+    parts = [([[0], [1]], [0, 1]), ([[1], [2]], [1, 2]), ([[0]], [1])]
+    cert = ab.certify(ab.hard_votes(*part, classes=[0, 1, 2]) for part in parts)
+    ab.verify(cert, ab.hard_votes([[0], [1], [1], [2], [0]], [0, 1, 1, 2, 1]))
+    with pytest.raises(ValueError, match="not among classes"):
+        ab.hard_votes(*parts[1], classes=[0, 1])

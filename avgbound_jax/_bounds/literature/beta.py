@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import digamma, gammaln
 
-from avgbound_jax._primitives.tails import _stirling_error
+from avgbound_jax._primitives.tails import stirling_error
 
 # A double-exponential rule for ∫₀^∞, from the substitution u = exp(x − e^(−x)).
 _X, _STEP = np.linspace(-3.6, 4, 64, retstep=True)
@@ -66,7 +66,7 @@ def _gamma_divergence(a: Array, b: Array) -> Array:
 
 def _remainder(a: Array) -> Array:
     """ln Γ(a) less Stirling's approximation, by way of a + 1 so that a may be tiny."""
-    return _stirling_error(a + 1) + (a + 0.5) * jnp.log1p(1 / a) - 1
+    return stirling_error(a + 1) + (a + 0.5) * jnp.log1p(1 / a) - 1
 
 
 def _log_cosh(x: Array) -> Array:

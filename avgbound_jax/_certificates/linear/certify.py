@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from avgbound_jax._certificates import averaging, inputs, limits
+from avgbound_jax._certificates import averaging, inputs, limits, shares
 from avgbound_jax._certificates.certificate import Certificate, Floats
-from avgbound_jax._certificates.linear import events
 from avgbound_jax._certificates.linear.posterior import Mixture, mixture
 from avgbound_jax._certificates.linear.votes import LinearVotes, require_linear
 from avgbound_jax._certificates.shares import Table
@@ -21,8 +20,8 @@ def certify_linear(votes: LinearVotes, classifier: Any, *, delta: float = 0.05) 
     change its vote, is chosen by the bound. A mixture keeps its vote exactly as given.
     """
     require_linear(votes)
-    delta, table = inputs.fraction("delta", delta), events.CURRENT
-    share = table.budget(events.PLAN, delta)["averaging"]
+    delta, table = inputs.fraction("delta", delta), shares.CURRENT.linear
+    share = table.budget("linear", delta)["averaging"]
     posterior, rows = mixture(classifier, votes.n_features), votes._rows()
     if len(posterior.means) == 1:
         posterior = _stretched(table, posterior, rows, share)
@@ -45,7 +44,7 @@ def certify_linear(votes: LinearVotes, classifier: Any, *, delta: float = 0.05) 
         n_rows=votes.n_rows,
         fingerprint=votes.fingerprint(),
         table=table.version,
-        plan=events.PLAN,
+        plan="linear",
         evidence=dataclasses.replace(
             found.evidence,
             means=posterior.means,

@@ -6,9 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from avgbound_jax._certificates import inputs, limits
+from avgbound_jax._certificates import inputs, limits, shares
 from avgbound_jax._certificates.certificate import Certificate, Floats
-from avgbound_jax._certificates.linear import events
 from avgbound_jax._certificates.linear.certify import certify_linear
 from avgbound_jax._certificates.linear.posterior import rescaled
 from avgbound_jax._certificates.linear.votes import LinearVotes, require_linear
@@ -61,15 +60,15 @@ def _choices_near(best: Certificate, second: Certificate) -> list[Choice]:
     There are as many as in the first search, whose compiled code they reuse.
     """
     terms, other = best.evidence, second.evidence
-    slopes = [slope for slope in events.CURRENT.slopes(best.n_rows) if slope is not None]
+    slopes = [slope for slope in shares.CURRENT.linear.slopes(best.n_rows) if slope is not None]
     slopes.sort(key=lambda slope: abs(math.log(slope / (terms.slope or 1))))
     near = [(terms.n_draws, terms.n_wrong, slope) for slope in (3 * slopes)[:3]]
     return [*near, (other.n_draws, other.n_wrong, other.slope)]
 
 
 def _events(choices: list[Choice], n_rows: int, delta: float) -> Event:
-    table = events.CURRENT
-    log_share = math.log(table.budget(events.PLAN, delta)["averaging"])
+    table = shares.CURRENT.linear
+    log_share = math.log(table.budget("linear", delta)["averaging"])
 
     def event(n: int, k: int, slope: float | None) -> tuple[float, ...]:
         nats = -log_share - math.log(table.events[n, k] * table.slopes(n_rows)[slope])

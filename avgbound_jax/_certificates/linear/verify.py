@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, stats
 
-from avgbound_jax._certificates import definitions
+from avgbound_jax._certificates import definitions, shares
 from avgbound_jax._certificates.certificate import Certificate, Evidence, Floats
 from avgbound_jax._certificates.errors import require, require_close
-from avgbound_jax._certificates.linear import events
 from avgbound_jax._certificates.linear.votes import LinearVotes, require_linear
 
 
@@ -60,10 +59,10 @@ def verify_linear(cert: Certificate, votes: LinearVotes) -> None:
 
 def _share(cert: Certificate) -> float:
     """What the table gives to the certificate's event."""
-    require(cert.table in events.TABLES, f"table {cert.table} of shares needs a newer release")
+    require(cert.table in shares.TABLES, f"table {cert.table} of shares needs a newer release")
     require(0 < cert.delta < 1, "its delta is outside (0, 1)")
-    require(cert.plan == events.PLAN, f"plan {cert.plan!r} gives its method no share")
-    table, terms = events.TABLES[cert.table], cert.evidence
+    require(cert.plan == "linear", f"plan {cert.plan!r} gives its method no share")
+    table, terms = shares.TABLES[cert.table].linear, cert.evidence
     event, slopes = (terms.n_draws or 0, terms.n_wrong or 0), table.slopes(cert.n_rows)
     require(event in table.events, f"the table gives (N, k) = {event} no share")
     require(terms.slope in slopes, f"the table gives the slope {terms.slope} no share")

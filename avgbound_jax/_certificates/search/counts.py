@@ -5,13 +5,14 @@ adds or removes two voters at a time, which keeps the size odd.
 """
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from avgbound_jax._certificates.ballots import Mask
 from avgbound_jax._certificates.certificate import Floats, Integers
+from avgbound_jax._certificates.search.pricing import occam_costs
 from avgbound_jax._certificates.search.sample import TIE, Problem, Singles
 from avgbound_jax._certificates.shares import Table
 
@@ -23,52 +24,44 @@ _TENURE = 4
 
 
 class _Score(NamedTuple):
-    bound: float
-    slope: float
-    strength: float
+    """Estimates of the Occam bound, of one more error's worth in nats, and of the likeliest B."""
+
+    bound: Floats
+    slope: Floats
+    strength: Floats
+
+
+_Scorer = Callable[[Integers, Floats], _Score]
 
 
 def search_counts(problem: Problem, table: Table, guesses: Floats, nats: float) -> list[Integers]:
     """The votes that the searches end at, best first, from (guesses, voters) real weights."""
-    scorer = _Scorer(problem, table, nats)
+
+    def score(votes: Integers, rates: Floats) -> _Score:
+        costs, strengths = occam_costs(table, votes, problem.prior)
+        return _Score(*problem.estimate(rates, nats + costs), strengths)
+
     merged = [_merge_twins(problem, guess) for guess in guesses if guess.any()] or [problem.prior]
     starts = []
     for low, high in itertools.pairwise(_SIZES):
-        sizes = range(low, high, 2 * (1 + low // 10))
-        votes = np.array([_rounded(q, size) for q in merged for size in sizes])
-        rates = problem.sample.error_rates(votes)
-        bounds = [scorer.score(*pair).bound for pair in zip(votes, rates, strict=True)]
-        starts.append((min(bounds), votes[np.argmin(bounds)]))
+        sizes = np.arange(low, high, 2 * (1 + low // 10))
+        votes = np.vstack([_rounded(weights, sizes) for weights in merged])
+        bounds = score(votes, problem.sample.error_rates(votes)).bound
+        starts.append((bounds.min(), votes[bounds.argmin()]))
     # A large vote that starts far behind is slow to search and does not catch up.
     best = min(bound for bound, _ in starts)
-    ends = [_tabu(scorer, vote) for bound, vote in starts if vote.sum() < 81 or bound < 1.1 * best]
+    hopeful = [vote for bound, vote in starts if vote.sum() < 81 or bound < 1.1 * best]
+    ends = [_tabu(problem, score, vote) for vote in hopeful]
     return [vote for _, vote in sorted(ends, key=lambda end: end[0])]
 
 
-class _Scorer:
-    """A quick estimate of the Occam bound."""
-
-    def __init__(self, problem: Problem, table: Table, nats: float) -> None:
-        self.problem, self.sizes, self.nats = problem, table.occam_sizes, nats
-        self.strengths = np.array([b or 1e8 for b in table.strengths])
-        self.log_shares = np.log(list(table.strengths.values()))
-
-    def score(self, counts: Integers, rate: float) -> _Score:
-        used, size, gammaln = np.flatnonzero(counts), int(counts.sum()), special.gammaln
-        balls = self.strengths[:, None] * self.problem.prior[used].clip(1e-290)
-        logs = (gammaln(balls + counts[used]) - gammaln(balls)).sum(1) + self.log_shares
-        logs += gammaln(self.strengths) - gammaln(self.strengths + size)
-        orderings = gammaln(size + 1) - gammaln(counts[used] + 1).sum()
-        cost = -np.logaddexp.reduce(logs) - orderings - np.log(self.sizes.get(size, 1e-300))
-        bound, slope = self.problem.estimate(rate, self.nats + cost)
-        return _Score(float(bound), float(slope), self.strengths[logs.argmax()])
-
-
-def _rounded(weights: Floats, size: int) -> Integers:
-    """Whole counts that sum to `size`, by largest remainders."""
-    counts, remainders = np.divmod(weights * size, 1)
-    counts[np.argsort(-remainders, kind="stable")[: size - int(counts.sum())]] += 1
-    return counts.astype(np.int64)
+def _rounded(weights: Floats, sizes: Integers) -> Integers:
+    """(sizes, voters) whole counts that sum to each size, by largest remainders."""
+    used, votes = np.flatnonzero(weights), np.zeros((len(sizes), len(weights)), np.int64)
+    counts, remainders = np.divmod(weights[used] * sizes[:, None], 1)
+    ranks = np.argsort(-remainders, kind="stable").argsort()
+    votes[:, used] = counts + (ranks < (sizes - counts.sum(1))[:, None])
+    return votes
 
 
 def _merge_twins(problem: Problem, weights: Floats) -> Floats:
@@ -87,16 +80,16 @@ def _merge_twins(problem: Problem, weights: Floats) -> Floats:
     return merged / merged.sum()
 
 
-def _tabu(scorer: _Scorer, start: Integers) -> tuple[float, Integers]:
+def _tabu(problem: Problem, scorer: _Scorer, start: Integers) -> tuple[float, Integers]:
     """Takes the best pair of moves, uphill too, that does not undo a recent one."""
-    problem, counts = scorer.problem, start.copy()
+    counts = start.copy()
     totals = problem.sample.totals(counts)
     barred = np.zeros((2, len(counts)))  # Until when each voter may not be added, or removed.
     best, best_counts, best_step = np.inf, start, 0
     for step in range(1, _MOST_MOVES):
-        score = scorer.score(counts, float(np.mean(totals.min(0) <= TIE)))
-        if score.bound < best:
-            best, best_counts, best_step = score.bound, counts.copy(), step
+        score = scorer(counts[None], np.mean(totals.min(0) <= TIE)[None])
+        if score.bound[0] < best:
+            best, best_counts, best_step = score.bound[0], counts.copy(), step
         moves = _best_pair(problem, score, counts, totals, barred >= step)
         if step > best_step + _PATIENCE or not moves:
             break
@@ -119,11 +112,11 @@ def _best_pair(
     least, size = totals.min(0), int(counts.sum())
     rows = np.flatnonzero(abs(least) <= 2)
     leads = problem.sample.leads(totals[:, rows].argmin(0), rows)
-    worth = np.float32(score.slope * problem.n_rows / len(least) / 4)
+    worth = np.float32(score.slope[0] * problem.n_rows / len(least) / 4)
     down, level, up = (worth * (least[rows] + shift <= TIE) for shift in (-2, 0, 2))
     linear, cross = (up - down) @ leads, up - 2 * level + down
 
-    balls, used = score.strength * problem.prior.clip(1e-290), np.flatnonzero(counts)
+    balls, used = score.strength * problem.prior, np.flatnonzero(counts)
     adding = linear + np.log((counts + 1) * (score.strength + size) / ((balls + counts) * size))
     kept = counts[used] - 1
     removing = np.log((balls[used] + kept) * size / (counts[used] * (score.strength + size - 1)))

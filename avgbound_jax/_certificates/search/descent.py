@@ -49,12 +49,13 @@ def fit_logistic(
     weights = np.zeros_like(prices)
     # Where only some rivals fit, those that come out strongest are taken up for another round.
     for turn in range(1 if sample.n_rivals <= _RIVALS else 3):
-        leads = _leads(sample, weights.mean(0), problem.rng)
+        leads = _leads(sample, weights.mean(0), problem.rng, _RIVALS)
         size = max(float(np.sqrt(np.mean(leads**2))), 1e-6)
         rate = min(0.05, len(prior) ** -0.5) / size / (1 + turn)
         padded = _padded(leads)
-        _, n_rows, n_voters = padded.shape
-        arguments = _pad(weights, n_voters), _pad(rows, n_rows), _pad(size * prices, n_voters)
+        n_rows, n_voters = padded.shape
+        masses = _pad(np.tile(rows, len(leads) // sample.n_rows), n_rows)
+        arguments = _pad(weights, n_voters), masses, _pad(size * prices, n_voters)
         weights = _run(_logistic, padded, *arguments, size**2 * ridge, rate, steps)[:, : len(prior)]
     return weights
 
@@ -73,31 +74,32 @@ def minimise_bound(
         steps: how many steps of Adam to take.
     """
     sample, n_voters = problem.sample, len(problem.prior)
-    leads = _padded(_leads(sample, starts.mean(0), problem.rng))
-    rows = _pad(np.full(sample.n_rows, 1 / sample.n_rows), leads.shape[1])
+    leads = _leads(sample, starts.T @ np.sqrt(n_draws) / len(starts), problem.rng, _RIVALS // 2)
+    rows, leads = np.full(len(leads), 1 / sample.n_rows), _padded(leads)
+    rows = _pad(rows, len(leads))
     # After the logits come ln(N − 1), ln B, ln λ, and θ in standard deviations of g's margin.
     rest = np.log(np.column_stack(np.broadcast_arrays(np.clip(n_draws, 2, 3000), 8, 1, 3)))
-    params = np.hstack([_pad(np.log(starts), leads.shape[2]), rest])
-    prior = _pad(problem.prior.clip(1e-30), leads.shape[2])
+    params = np.hstack([_pad(np.log(starts), leads.shape[1]), rest])
+    prior = _pad(problem.prior.clip(1e-30), leads.shape[1])
     found = _run(_descend, leads, params, rows, prior, problem.n_rows, nats, not drawn, steps)
     found = found[np.argsort(found[:, -1], kind="stable")]
     return Posteriors(found[:, :n_voters], found[:, -2], found[:, -1])
 
 
-def _leads(sample: Sample, guess: Floats, rng: np.random.Generator) -> Singles:
-    """(rivals, rows, voters) leads over a few rivals, mostly those that trouble `guess`."""
-    if sample.n_rivals <= _RIVALS:
-        return np.stack([sample.leads(rival) for rival in range(sample.n_rivals)])
+def _leads(sample: Sample, guess: Floats, rng: np.random.Generator, most: int) -> Singles:
+    """The rows' leads over a few rivals, one after another: mostly those that trouble `guess`."""
+    if sample.n_rivals <= most:
+        return np.vstack([sample.leads(rival) for rival in range(sample.n_rivals)])
     totals = sample.totals(guess)
-    chosen = np.argsort(totals - rng.gumbel(size=totals.shape), axis=0)[:_RIVALS]
-    return np.stack([sample.leads(rival) for rival in chosen])
+    chosen = np.argsort(totals - rng.gumbel(size=totals.shape), axis=0)[:most]
+    return np.vstack([sample.leads(rival) for rival in chosen])
 
 
 def _padded(leads: Singles) -> Singles:
-    _, n_rows, n_voters = leads.shape
+    n_rows, n_voters = leads.shape
     width = max(1 << (n_voters - 1).bit_length(), 128)
     height = max(1 << (n_rows - 1).bit_length(), 2**17 // width)
-    return np.pad(leads, ((0, 0), (0, height - n_rows), (0, width - n_voters)))
+    return np.pad(leads, ((0, height - n_rows), (0, width - n_voters)))
 
 
 def _pad(values: Floats, size: int) -> Floats:
@@ -145,7 +147,7 @@ def _logistic(
     def losses(weights: Array) -> Array:
         totals = leads @ weights.T
         penalty = prices * weights + ridge[:, None] * weights**2 / 2
-        return (rows.T * jax.nn.softplus(jax.nn.logsumexp(-totals, 0))).sum(0) + penalty.sum(1)
+        return (rows.T * jax.nn.softplus(-totals)).sum(0) + penalty.sum(1)
 
     return _adam(losses, weights, rate, steps, optax.projections.projection_non_negative)[0]
 
@@ -170,7 +172,7 @@ def _descend(
         log_q, (extra, strength, slope, deviations) = unpack(params)
         q, n = jnp.exp(log_q), 1 + extra
         theta = averaging * deviations * jax.lax.rsqrt(n)
-        loss = rows @ smooth_tail((leads @ q).min(0), theta, n)
+        loss = rows @ smooth_tail(leads @ q, theta, n)
         budget = (smooth_divergence(q, log_q, prior, n, strength) + nats) / n_rows
         catoni = jnp.expm1(-slope * loss - budget) / jnp.expm1(-slope)
         return catoni / jnp.where(averaging, smooth_tail(0.0, theta, n), 1)

@@ -69,14 +69,18 @@ class Sample:
         return errors / self.n_rows
 
 
-def take_sample(votes: Votes, rows: Integers, voters: Integers, rng: np.random.Generator) -> Sample:
-    """As many of `rows` as a search can afford, with each row's strongest rivals."""
+def affordable(rows: Integers, width: int, rng: np.random.Generator) -> Integers:
+    """As many of `rows` as a search can hold at `width` numbers each."""
+    most = max(_MOST_ENTRIES // width, _FEWEST_ROWS)
+    return rows if len(rows) <= most else np.sort(rng.choice(rows, most, replace=False))
+
+
+def take_sample(votes: Votes, voters: Integers, rng: np.random.Generator) -> Sample:
+    """As many rows as a search can afford, with each row's strongest rivals."""
     n_rivals = int(np.clip(votes.n_classes - 1, 1, _MOST_RIVALS))
     compact = isinstance(votes, HardVotes) and n_rivals > 1
     width = len(voters) * (min(n_rivals, 4) if compact else n_rivals)
-    most = max(_MOST_ENTRIES // width, _FEWEST_ROWS)
-    if len(rows) > most:
-        rows = np.sort(rng.choice(rows, most, replace=False))
+    rows = affordable(np.arange(votes.n_rows), width, rng)
     allowed = np.bincount(voters, minlength=votes.n_voters) / len(voters)
 
     def read(some: Integers) -> NDArray[Any]:
@@ -88,7 +92,7 @@ def take_sample(votes: Votes, rows: Integers, voters: Integers, rng: np.random.G
         leads = [(right - votes._support(some, rival))[:, voters] for rival in order.T[:n_rivals]]
         return np.array(leads, np.float32)
 
-    parts = [read(rows[block]) for block in inputs.blocks(len(rows), votes._values[0].size)]
+    parts = [read(rows[block]) for block in inputs.blocks(len(rows), votes._width)]
     table = np.concatenate(parts, axis=-2)
     return Sample(table, int(np.clip(table.max(), 1, n_rivals)) if compact else n_rivals)
 

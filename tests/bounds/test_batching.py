@@ -1,0 +1,30 @@
+"""A `vmap` against a loop, on arrays large enough for the compiler's fused reductions."""
+
+import jax
+import numpy as np
+import pytest
+
+import avgbound_jax as ab
+
+THETAS, SIZES = np.array([0.05, 0.3], np.float32), np.array([3, 40, 500])
+
+
+def figures(margins, weights, kl):
+    return {
+        "kl": ab.kl_divergence(weights),
+        "urn": ab.urn_divergence(weights, None, 300, 10 * kl),
+        "exact": ab.exact_averaging_bound(margins, kl, 0.2, 40),
+        "objective": ab.averaging_objective(margins, weights, 0.2, 40.0, 10 * kl),
+        "grid": ab.bound_grid(ab.averaging_bound, margins, kl, THETAS, SIZES),
+        "binned": ab.bound_grid(ab.exact_averaging_bound, margins, kl, THETAS, SIZES),
+    }
+
+
+@pytest.mark.usefixtures("optimised")
+def test_vmap_matches_a_loop():
+    rng = np.random.default_rng(0)
+    batch = rng.uniform(-0.1, 1, (9, 5000)), rng.random((9, 3000)) ** 8, rng.uniform(0.1, 1, 9)
+    together = jax.jit(jax.vmap(figures))(*batch)
+    for index, problem in enumerate(zip(*batch, strict=True)):
+        for name, alone in jax.jit(figures)(*problem).items():
+            np.testing.assert_allclose(together[name][index], alone, rtol=1e-4, err_msg=name)
