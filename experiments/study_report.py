@@ -1,0 +1,155 @@
+"""The study's figures and tables. Bounds are capped at 1, and bars are one standard deviation."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+NAMES = {
+    "theorem_1": "Theorem 1",
+    "equation_23": "(23)",
+    "exact": "exact form",
+    "literature": "literature",
+    "certificate": "certificate",
+    "holdout": "hold-out",
+    "test_error": "test error",
+}
+COLOURS = dict(zip(NAMES, ["C7", "C5", "C4", "C1", "C0", "C2", "k"], strict=True))
+CRITERIA = {
+    "least_margin": "least margin",
+    **{name: NAMES[name] for name in ("theorem_1", "equation_23", "exact", "certificate")},
+    "test_error": "best on test",
+}
+
+
+def capped(results: pd.DataFrame) -> pd.DataFrame:
+    return results.assign(**{name: results[name].clip(upper=1) for name in [*NAMES, "urn"]})
+
+
+def choices(results: pd.DataFrame) -> pd.DataFrame:
+    """For each split, the test error of the classical vote that each criterion picks."""
+    votes = results[results.part.isin(["methods", "rounds", "candidates"])]
+    votes = votes[~votes.method.isin(["learn", "random forest"])]
+    splits = votes.assign(least_margin=-votes.least_margin).groupby(["table", "seed"])
+    return pd.DataFrame(
+        {label: splits[name].idxmin().map(votes.test_error) for name, label in CRITERIA.items()}
+    )
+
+
+def ladder(results: pd.DataFrame) -> pd.DataFrame:
+    """For each split, the bound after each tightening; the first four are on AdaBoost's weights."""
+    splits = capped(results).set_index(["table", "seed"])
+    boosted = splits.query("part == 'methods' and method == 'AdaBoost'")
+    steps = {"(23)": boosted.equation_23, "exact tails": boosted.exact, "urn prior": boosted.urn}
+    steps["cheaper shares"] = boosted.certificate
+    steps["learned weights"] = splits.query("method == 'averaging'").certificate
+    steps["drawn vote"] = splits.query("method == 'drawn'").certificate
+    steps["searched counts"] = splits.query("part == 'methods' and method == 'learn'").certificate
+    return pd.DataFrame(steps)
+
+
+def crossings(results: pd.DataFrame) -> pd.DataFrame:
+    """The least m tried at which each mean bound is below the majority class's error."""
+    sizes = results[results.part == "sizes"]
+    series = {NAMES[name]: (name, "AdaBoost") for name in ("theorem_1", "equation_23", "exact")}
+    series |= {"certify": ("certificate", "AdaBoost"), "learn": ("certificate", "learn")}
+    found = {}
+    for label, (name, method) in series.items():
+        means = sizes[sizes.method == method].groupby(["table", "n_rows"]).mean(numeric_only=True)
+        below = means[means[name] < means.majority_error].reset_index()
+        found[label] = below.groupby("table").n_rows.min()
+    tables = sizes.groupby("table").agg(majority=("majority_error", "mean"), m=("n_rows", "max"))
+    return tables.join(pd.DataFrame(found))
+
+
+def summary(results: pd.DataFrame) -> str:
+    def over(part: str, *by: str) -> pd.DataFrame:
+        groups = capped(results[results.part == part]).groupby(list(by), sort=False)
+        return groups[["kl", *NAMES]].mean().dropna(axis=1, how="all")
+
+    picked = choices(results).groupby("table").mean()
+    sections = {
+        "Methods, mean over tables": over("methods", "method"),
+        "Methods, by table": over("methods", "table", "method"),
+        "AdaBoost by rounds": over("rounds", "setting"),
+        "Votes drawn from AdaBoost's 100 rounds, by size": over("draws", "setting"),
+        "Test error of the vote that each criterion picks": pd.concat(
+            [picked, picked.agg(["mean"])]
+        ),
+        "Each tightening in turn": ladder(results).mean().to_frame("mean bound"),
+        "Rows needed to beat the majority class": crossings(results),
+    }
+    return "\n".join(
+        f"{title}\n{table.round(3).to_string(na_rep='-')}\n" for title, table in sections.items()
+    )
+
+
+def draw_figures(results: pd.DataFrame, folder: Path) -> None:
+    panels = {"methods": _methods, "rounds": _rounds, "sizes": _sizes}
+    for name, panel in panels.items():
+        _by_table(capped(results), panel).savefig(folder / f"{name}.png", dpi=80)
+    for name, frame, label in (
+        ("choices", choices(results), "test error"),
+        ("tightenings", ladder(results), "bound"),
+    ):
+        figure = _by_table(frame.reset_index(), _columns)
+        figure.supylabel(label)
+        figure.savefig(folder / f"{name}.png", dpi=80)
+
+
+def _by_table(frame: pd.DataFrame, panel: Callable[[Axes, pd.DataFrame], None]) -> Figure:
+    tables = frame.groupby("table", sort=False)
+    width = min(len(tables), 4)
+    height = math.ceil(len(tables) / width)
+    figure = Figure((max(3.4 * width, 7), 2.9 * height + 0.6), layout="constrained")
+    for index, (name, part) in enumerate(tables):
+        axis = figure.add_subplot(height, width, index + 1)
+        axis.set_title(str(name), parse_math=False)
+        panel(axis, part)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    if handles:
+        figure.legend(handles, labels, loc="outside upper center", ncols=2 * max(width, 2))
+    return figure
+
+
+def _errorbar(axis: Axes, frame: pd.DataFrame, by: str, name: str, **style: Any) -> None:
+    groups = frame.groupby(by)[name]
+    style = {"label": NAMES[name], "color": COLOURS[name], "marker": "."} | style
+    axis.errorbar(groups.mean().index, groups.mean(), groups.std().fillna(0), **style)
+
+
+def _methods(axis: Axes, frame: pd.DataFrame) -> None:
+    frame = frame[frame.part == "methods"]
+    places, methods = pd.factorize(frame.method)
+    for index, name in enumerate(NAMES):
+        _errorbar(axis, frame.assign(x=places + (index - 3) / 12), "x", name, linestyle="none")
+    axis.set_xticks(range(len(methods)), methods, rotation=30, ha="right")
+
+
+def _rounds(axis: Axes, frame: pd.DataFrame) -> None:
+    for name in ("certificate", "test_error"):
+        _errorbar(axis, frame[frame.part == "rounds"], "setting", name)
+        label = f"{NAMES[name]}, g drawn from 100 rounds"
+        _errorbar(axis, frame[frame.part == "draws"], "setting", name, linestyle=":", label=label)
+    axis.set(xscale="log", xlabel="rounds, or size of g")
+
+
+def _sizes(axis: Axes, frame: pd.DataFrame) -> None:
+    boosted, learned = (
+        frame.query(f"part == 'sizes' and method == '{m}'") for m in ("AdaBoost", "learn")
+    )
+    for name in ("theorem_1", "equation_23", "exact", "certificate", "test_error"):
+        _errorbar(axis, boosted, "n_rows", name)
+    _errorbar(axis, learned, "n_rows", "certificate", label="learn", color="C3")
+    axis.axhline(frame.majority_error.mean(), color="k", linestyle=":", label="majority class")
+    axis.set(xscale="log", xlabel="rows m")
+
+
+def _columns(axis: Axes, frame: pd.DataFrame) -> None:
+    values = frame.drop(columns=["table", "seed"])
+    axis.errorbar(range(values.shape[1]), values.mean(), values.std().fillna(0), fmt="o")
+    axis.set_xticks(range(values.shape[1]), values.columns, rotation=35, ha="right")
