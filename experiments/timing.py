@@ -1,0 +1,46 @@
+"""Wall time, compile time and memory, measured apart."""
+
+import time
+import tracemalloc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+
+class Timing(NamedTuple):
+    """The best of a few warm runs, what came before them, and the memory beyond the input."""
+
+    result: Any
+    seconds: float
+    compile_seconds: float = 0
+    megabytes: float = 0
+
+
+def timed(run: Callable[[], Any], repeats: int = 3) -> Timing:
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = jax.block_until_ready(run())
+        seconds.append(time.perf_counter() - start)
+    return Timing(result, min(seconds))
+
+
+def compiled(function: Callable[..., Any], *arguments: Any) -> Timing:
+    """For a pure function. Its memory is what XLA plans for temporaries and results."""
+    arguments = jax.block_until_ready(jax.device_put(arguments))
+    program = timed(lambda: jax.jit(function).lower(*arguments).compile(), 1)
+    plan = program.result.memory_analysis()
+    size = (plan.temp_size_in_bytes + plan.output_size_in_bytes) / 1e6
+    warm = timed(lambda: program.result(*arguments), 7)
+    return Timing(warm.result, warm.seconds, program.seconds, size)
+
+
+def hosted(run: Callable[[], Any]) -> Timing:
+    """For a call on the host. Its memory is the peak of Python's and NumPy's allocations."""
+    first, warm = timed(run, 1), timed(run)
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    return Timing(warm.result, warm.seconds, max(first.seconds - warm.seconds, 0), peak)
