@@ -7,7 +7,7 @@ from scipy import optimize, special
 
 
 def adaboost(outputs: np.ndarray, labels: np.ndarray, rounds: int = 100) -> np.ndarray:
-    """The voters chosen: float32, one BLAS product a round, and no temporary of the input's size."""
+    """The voters chosen: float32, one BLAS product a round, and no large temporary."""
     rows = np.full(len(labels), 1 / len(labels), np.float32)
     edges, voters = np.empty(outputs.shape[1], np.float32), np.empty(rounds, int)
     for index in range(rounds):

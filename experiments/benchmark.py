@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import baselines
 import jax
 import numpy as np
 import pandas as pd
-from cases import read_cases
 from scipy import stats
 from sklearn.ensemble import AdaBoostClassifier
-from timing import Timing, compiled, hosted, timed
 
 import avgbound_jax as ab
+import baselines
+from cases import read_cases
+from timing import Timing, compiled, hosted, timed
 
 Row = dict[str, Any]
 KEY = jax.random.key(0)

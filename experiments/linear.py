@@ -15,6 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 import avgbound_jax as ab
+from tables import read_tables
 
 Floats = NDArray[np.float64]
 
@@ -71,15 +72,6 @@ def trial(table: pd.DataFrame, scaling: str, seed: int) -> Iterator[dict[str, An
         }
 
 
-def read_table(parser: argparse.ArgumentParser, path: Path) -> pd.DataFrame:
-    if not path.is_file():
-        parser.error(f"there is no table {path}")
-    table = pd.read_csv(path)
-    if "label" not in table or table["label"].nunique() != 2 or len(table) < 10:
-        parser.error(f"{path} must have 10 rows or more, and a column 'label' of two classes")
-    return table
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="a folder of NAME.csv tables")
@@ -90,13 +82,15 @@ def main() -> None:
     args = parser.parse_args()
     if args.seeds < 1:
         parser.error("--seeds must be 1 or more")
-    tables = [read_table(parser, args.data / f"{name}.csv") for name in args.tables]
+    tables = read_tables(args.data, args.tables)
+    if any(table["label"].nunique() > 2 for table in tables.values()):
+        parser.error("linear voters need tables of two classes")
 
     args.out.mkdir(parents=True, exist_ok=True)
-    for name, table in zip(args.tables, tables, strict=True):
+    for name, table in tables.items():
         rows = [row for seed in range(args.seeds) for row in trial(table, args.scaling, seed)]
         runs = pd.DataFrame(rows)
-        runs.to_csv(args.out / f"linear_{Path(name).name}_{args.scaling}.csv", index=False)
+        runs.to_csv(args.out / f"linear_{name}_{args.scaling}.csv", index=False)
         groups = runs.groupby("method", sort=False)
         summary = groups[["certificate", "sample error", "test error"]].mean()
         summary.insert(1, "worst seed", groups["certificate"].max())

@@ -16,10 +16,10 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from sklearn import datasets
 from tqdm import tqdm
 
 import avgbound_jax as ab
+from tables import as_text, read_tables
 
 LIMIT = 4.0
 """Discriminants are clipped at this many nats, and MRED's θ and C are scaled to match."""
@@ -97,7 +97,7 @@ def model_fits(ratios: np.ndarray, m: int, seed: int) -> Iterator[Fit]:
 
 
 def linear_fits(features: np.ndarray, m: int, seed: int) -> Iterator[Fit]:
-    def stabilized(x: np.ndarray, y: np.ndarray) -> ab.GaussianFit:
+    def stabilized(x: np.ndarray, y: np.ndarray) -> Any:
         return ab.stabilize(x, y, np.linalg.lstsq(x, y, rcond=1e-4)[0])
 
     yield "stabilized least squares", "", features, stabilized
@@ -211,24 +211,6 @@ def draw(runs: pd.DataFrame, path: Path) -> None:
     plt.close(figure)
 
 
-def read_tables(folder: Path | None, names: Sequence[str] | None) -> dict[str, pd.DataFrame]:
-    if folder is None:
-        loaders = {"cancer": datasets.load_breast_cancer, "digits": datasets.load_digits}
-        frames = {name: load(as_frame=True).frame for name, load in loaders.items()}
-        found = {name: frame.rename(columns={"target": "label"}) for name, frame in frames.items()}
-    else:
-        found = {path.stem: pd.read_csv(path) for path in sorted(folder.glob("*.csv"))}
-    if not found:
-        raise ValueError(f"there is no .csv table in {folder}")
-    tables = {name: found.get(name, pd.DataFrame()) for name in (found if names is None else names)}
-    for name, table in tables.items():
-        if "label" not in table or table["label"].isna().any() or len(table) < 50:
-            raise ValueError(
-                f"{name} must be a table of 50 rows or more, with a full column 'label'"
-            )
-    return tables
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder of NAME.csv; else scikit-learn's data")
@@ -240,16 +222,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if min(options.seeds, options.max_rows) < 1:
         parser.error("--seeds and --max-rows must be 1 or more")
-    try:
-        tables = read_tables(options.data, options.tables)
-    except ValueError as error:
-        parser.error(str(error))
+    tables = read_tables(options.data, options.tables)
     options.out.mkdir(parents=True, exist_ok=True)
 
     problems = {"toy problem": toy()} | {name: from_table(table) for name, table in tables.items()}
     jobs = [(name, seed) for name in problems for seed in range(options.seeds)]
     runs = pd.DataFrame(
-        {"problem": name} | line
+        {"problem": as_text(name)} | line
         for name, seed in tqdm(jobs, "trials", leave=False, disable=None)
         for line in trial(problems[name], seed, options.families, options.max_rows)
     )

@@ -9,12 +9,11 @@ import hashlib
 from pathlib import Path
 
 import pandas as pd
-from study_report import draw_figures, summary
-from study_split import Split, prepare
-from tables import as_text, read_tables
 from tqdm import tqdm
 
-FEWEST_ROWS = 40
+from study_report import draw_figures, summary
+from study_split import Split, prepare
+from tables import FEWEST_ROWS, as_text, read_tables
 
 
 def split_results(frame: pd.DataFrame, seeds: int, max_rows: int, folder: Path) -> pd.DataFrame:
@@ -42,7 +41,7 @@ def main() -> None:
     parser.add_argument("--max-rows", type=int, default=5000, help="larger tables are sampled")
     options = parser.parse_args()
     tables = read_tables(options.data)
-    if options.seeds < 1 or min(options.max_rows, *map(len, tables.values())) < FEWEST_ROWS:
+    if options.seeds < 1 or options.max_rows < FEWEST_ROWS:
         parser.error(
             f"the study needs a seed or more, and {FEWEST_ROWS} rows or more in each table"
         )

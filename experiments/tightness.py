@@ -7,11 +7,11 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
-from cases import Case, read_cases
 from scipy import stats
 from tqdm import tqdm
 
 import avgbound_jax as ab
+from cases import Case, read_cases
 
 Certifier = Callable[[Case, jax.Array], ab.Certificate]
 

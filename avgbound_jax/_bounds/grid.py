@@ -146,9 +146,11 @@ def _histogram(shares: Array, mask: Array, bins: int) -> Array:
     """Divides each row between the two edges of its bin, keeping its mean."""
     position = jnp.where(mask, shares, 0) * bins
     left = jnp.clip(position.astype(jnp.int32), 0, bins - 1)
-    # Rows and offsets are summed apart: whole counts stay exact in float32.
+    # Rows and offsets are summed apart, and in lanes of 65,536 rows, to stay exact in float32.
     parts = jnp.stack([mask + jnp.zeros_like(position), position - left], axis=1)
-    sums = jnp.zeros((bins, 2), parts.dtype).at[left].add(parts, out_sharding=replicated(left))
+    lanes = jnp.zeros((len(shares) // 2**16 + 1, bins, 2), parts.dtype)
+    lane = jnp.zeros_like(left) + jnp.arange(len(shares)) // 2**16
+    sums = lanes.at[lane, left].add(parts, out_sharding=replicated(left)).sum(0)
     return jnp.pad(sums[:, 0] - sums[:, 1], (0, 1)) + jnp.pad(sums[:, 1], (1, 0))
 
 

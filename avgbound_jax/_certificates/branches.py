@@ -10,20 +10,26 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from avgbound_jax._certificates import complexity, draws, limits
-from avgbound_jax._certificates.ballots import Rows, Votes
-from avgbound_jax._certificates.candidates import Candidate
+from avgbound_jax._certificates import draws
 from avgbound_jax._certificates.certificate import Evidence, Floats, Integers
-from avgbound_jax._certificates.counting import by_counting, occam, single_voter
-from avgbound_jax._certificates.judge import Judge
-from avgbound_jax._certificates.out_of_bag import FAMILIES, Risks, held_out_risks, moment_candidates
+from avgbound_jax._certificates.proofs import complexity, limits
+from avgbound_jax._certificates.proofs.candidates import Candidate
+from avgbound_jax._certificates.proofs.counting import by_counting, occam, single_voter
+from avgbound_jax._certificates.proofs.judge import Judge
+from avgbound_jax._certificates.proofs.out_of_bag import (
+    FAMILIES,
+    Risks,
+    held_out_risks,
+    moment_candidates,
+)
 from avgbound_jax._certificates.search import descent
 from avgbound_jax._certificates.search.counts import search_counts
-from avgbound_jax._certificates.search.moments import minimise_moment_bound
+from avgbound_jax._certificates.search.moments import minimize_moment_bound
 from avgbound_jax._certificates.search.pricing import sequence_costs
 from avgbound_jax._certificates.search.sample import Problem, take_sample
 from avgbound_jax._certificates.shares import Table
-from avgbound_jax._certificates.tally import Sums, tally
+from avgbound_jax._certificates.votes.ballots import Rows, Votes
+from avgbound_jax._certificates.votes.tally import Sums, tally
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,7 +120,7 @@ class Branches:
         budget = {"averaging": self.budget["averaging"]}
         nats = 8 - math.log(budget["averaging"])  # The table's choices cost about eight nats.
         starts, n_draws = self._starts
-        found = descent.minimise_bound(
+        found = descent.minimize_bound(
             self._problem, starts, 4 * n_draws, nats, drawn=False, steps=300
         )
         weights = self._widened(found.weights[0])
@@ -122,7 +128,7 @@ class Branches:
         yield from judge.candidates(judge.count(self.votes, self.counted))
 
     def _moments(self, method: str) -> Iterator[Candidate]:
-        q = minimise_moment_bound(method, self._risks, self.prior[self._voters], self.budget)
+        q = minimize_moment_bound(method, self._risks, self.prior[self._voters], self.budget)
         found = moment_candidates(self._risks, self._widened(q), self.prior, self.budget)
         return (candidate for candidate in found if candidate.method == method)
 
@@ -160,7 +166,7 @@ class Branches:
 
     @functools.cached_property
     def _posteriors(self) -> descent.Posteriors:
-        return descent.minimise_bound(self._problem, *self._starts, 12, drawn=True, steps=300)
+        return descent.minimize_bound(self._problem, *self._starts, 12, drawn=True, steps=300)
 
     def _errors(self, weights: Floats) -> int:
         votes = self.votes

@@ -8,15 +8,15 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from avgbound_jax._certificates import inputs, shares
-from avgbound_jax._certificates.ballots import Votes
-from avgbound_jax._certificates.candidates import best
 from avgbound_jax._certificates.certificate import Certificate
-from avgbound_jax._certificates.fingerprint import Fingerprint, digest
-from avgbound_jax._certificates.judge import Judge
 from avgbound_jax._certificates.linear.certify import certify_linear
 from avgbound_jax._certificates.linear.votes import LinearVotes
-from avgbound_jax._certificates.tally import Sums, add
-from avgbound_jax._certificates.votes import batches
+from avgbound_jax._certificates.proofs.candidates import best
+from avgbound_jax._certificates.proofs.judge import Judge
+from avgbound_jax._certificates.votes.ballots import Votes
+from avgbound_jax._certificates.votes.constructors import batches
+from avgbound_jax._certificates.votes.fingerprint import Fingerprint, digest
+from avgbound_jax._certificates.votes.tally import Sums, add
 
 
 def certify(

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from avgbound_jax._certificates import draws, inputs, shares
-from avgbound_jax._certificates.ballots import Votes
 from avgbound_jax._certificates.branches import Branches
-from avgbound_jax._certificates.candidates import best
 from avgbound_jax._certificates.certificate import Certificate, Floats, Integers
 from avgbound_jax._certificates.linear.learn import learn_linear
 from avgbound_jax._certificates.linear.votes import LinearVotes
-from avgbound_jax._certificates.out_of_bag import FAMILIES
+from avgbound_jax._certificates.proofs.candidates import best
+from avgbound_jax._certificates.proofs.out_of_bag import FAMILIES
 from avgbound_jax._certificates.search.prior import fit_prior
 from avgbound_jax._certificates.search.sample import Problem, affordable, take_sample
-from avgbound_jax._certificates.tally import serial_blas
+from avgbound_jax._certificates.votes.ballots import Votes
+from avgbound_jax._certificates.votes.tally import serial_blas
 from avgbound_jax._progress import progress
 
 _IN_SAMPLE = ("prior", "single_voter", "occam", "drawn", "averaging")

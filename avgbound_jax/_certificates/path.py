@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from avgbound_jax._certificates import inputs
-from avgbound_jax._certificates.ballots import Votes
 from avgbound_jax._certificates.certificate import Certificate, Floats
 from avgbound_jax._certificates.certify import certify
+from avgbound_jax._certificates.votes.ballots import Votes
 
 
 class CertifiedPath(NamedTuple):

@@ -7,10 +7,10 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from avgbound_jax._certificates.ballots import Votes
+from avgbound_jax._certificates.audit.verify import verify as verify_certificate
 from avgbound_jax._certificates.certificate import Certificate, Floats
 from avgbound_jax._certificates.certify import certify as certify_vote
-from avgbound_jax._certificates.verify import verify as verify_certificate
+from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._cli import report
 from avgbound_jax._files import fitted, saved
 from avgbound_jax._files.disk import FileError, write_text

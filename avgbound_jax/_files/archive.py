@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from avgbound_jax._certificates.ballots import Votes
-from avgbound_jax._certificates.votes import hard_votes, real_votes
+from avgbound_jax._certificates.votes.ballots import Votes
+from avgbound_jax._certificates.votes.constructors import hard_votes, real_votes
 from avgbound_jax._files import arrays
 from avgbound_jax._files.disk import FileError
 from avgbound_jax._files.sample import Recipe, Sample, with_positive

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from avgbound_jax._certificates.certificate import Floats, Integers
-from avgbound_jax._certificates.votes import hard_votes, majority_vote
+from avgbound_jax._certificates.votes.constructors import hard_votes, majority_vote
 from avgbound_jax._files import arrays, cells, features, screening
 from avgbound_jax._files.classes import read_classes
 from avgbound_jax._files.features import Frame
 from avgbound_jax._files.sample import Recipe, Sample, read_labelled
 from avgbound_jax._files.table import Table, listed
-from avgbound_jax._learners.question_trees import grow_tree, is_tree, tree_classes
-from avgbound_jax._learners.stumps import StumpPool, stump_pool
+from avgbound_jax._learners.pools.question_trees import grow_tree, is_tree, tree_classes
+from avgbound_jax._learners.pools.stumps import StumpPool, stump_pool
 from avgbound_jax._progress import progress
 
 

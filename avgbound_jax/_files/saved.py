@@ -16,7 +16,7 @@ FORMAT, VERSION = "avgbound certificate", 1
 _REMARKS = ("n_voters", "test_error", "notes")
 
 
-def save_certificate(certificate: Certificate, path: str | os.PathLike[str]) -> None:
+def save_certificate(cert: Certificate, path: str | os.PathLike[str]) -> None:
     """Writes a certificate as versioned JSON, all at once or not at all.
 
     Every number is kept exactly, so `load_certificate` gives back an equal certificate.
@@ -29,9 +29,9 @@ def save_certificate(certificate: Certificate, path: str | os.PathLike[str]) -> 
     ...     load_certificate(f"{folder}/vote.json") == ab.certify(votes)
     True
     """
-    if not isinstance(certificate, Certificate):
-        raise TypeError(f"the first argument must be a Certificate, got {certificate!r:.60}")
-    write_text(Path(path), dumps(certificate))
+    if not isinstance(cert, Certificate):
+        raise TypeError(f"cert must be a Certificate, got {cert!r:.60}")
+    write_text(Path(path), dumps(cert))
 
 
 def load_certificate(path: str | os.PathLike[str]) -> Certificate:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from avgbound_jax._certificates.certificate import Floats
-from avgbound_jax._certificates.votes import hard_votes, majority_vote, real_votes
+from avgbound_jax._certificates.votes.constructors import hard_votes, majority_vote, real_votes
 from avgbound_jax._files import arrays, screening
 from avgbound_jax._files.archive import read_archive
 from avgbound_jax._files.classes import read_classes

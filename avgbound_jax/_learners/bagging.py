@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax._learners.agreements import signed_outputs
-from avgbound_jax._learners.labelled import labelled_rows
-from avgbound_jax._learners.saddle import dot
+from avgbound_jax._learners.convex.saddle import dot
+from avgbound_jax._learners.labelled import labelled_rows, signed_outputs
 from avgbound_jax._primitives import checks
 
 

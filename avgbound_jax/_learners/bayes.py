@@ -8,8 +8,7 @@ from jax import Array
 from jax.scipy.special import xlogy
 from jax.typing import ArrayLike
 
-from avgbound_jax._learners.agreements import signed_outputs
-from avgbound_jax._learners.labelled import labelled_rows
+from avgbound_jax._learners.labelled import labelled_rows, signed_outputs
 from avgbound_jax._primitives import checks
 
 

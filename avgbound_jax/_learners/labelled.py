@@ -15,10 +15,15 @@ def labelled_rows(
     Traced outputs still need `checks.outputs`, which makes a floating copy: call it where that
     copy is used. A padding row may carry any label, such as the 0 that `np.pad` gives it.
     """
-    dtype = jnp.promote_types(checks.outputs(outputs).dtype, jnp.float32)
+    dtype = checks.outputs(outputs).dtype
     outputs = jnp.asarray(outputs)
     rows = checks.mask(mask, len(outputs))
     if mask is not None:
         checks.length("labels", labels, len(outputs), "row")
         labels = jnp.where(rows, jnp.asarray(labels), 1)
     return outputs, checks.labels(labels, len(outputs)).astype(dtype), rows
+
+
+def signed_outputs(outputs: Array, labels: Array, rows: Array, padding: float = 0) -> Array:
+    """The (m, M) values of y·h(x) in the labels' dtype, and `padding` outside the real `rows`."""
+    return jnp.where(rows[:, None], labels[:, None] * outputs.astype(labels.dtype), padding)

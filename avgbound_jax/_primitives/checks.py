@@ -15,9 +15,14 @@ from jax.typing import ArrayLike
 
 
 def floating(value: ArrayLike) -> Array:
-    """`value` as a floating array. Integers take on the precision of whatever they meet."""
+    """`value` as a floating array. Integers take on the precision of whatever they meet.
+
+    Half precision becomes float32: it cannot count rows, and would make bounds too small.
+    """
     array = jnp.asarray(value)
-    return array if jnp.issubdtype(array.dtype, jnp.floating) else array * 1.0
+    if not jnp.issubdtype(array.dtype, jnp.floating):
+        return array * 1.0
+    return array.astype(jnp.float32) if array.dtype.itemsize < 4 else array
 
 
 def where_valid(name: str, value: ArrayLike, test: Callable[[Any], Any], rule: str) -> Array:
@@ -84,10 +89,11 @@ def length(name: str, value: ArrayLike, size: int, item: str) -> None:
 
 
 def masses(name: str, value: ArrayLike) -> Array:
-    """A vector of finite, non-negative weights that are not all zero."""
+    """A vector of finite, non-negative weights that are not all zero, and whose sum is safe."""
     rank(name, value, "voters")
     rule = "be finite, non-negative and not all zero"
-    return where_valid(name, value, lambda x: (x >= 0) & (x < np.inf) & (x > 0).any(), rule)
+    array = where_valid(name, value, lambda x: (x >= 0) & (x < np.inf) & (x > 0).any(), rule)
+    return jnp.where(array.max() > 2.0**64, array * 2.0**-64, array)
 
 
 def distribution(name: str, value: ArrayLike) -> Array:

@@ -65,7 +65,7 @@ class Checkpoint:
     def _chunk(self, index: int) -> Any:
         with self._path(index).open("rb") as file, np.load(file, allow_pickle=False) as saved:
             leaves = [self._leaf(saved[f"arr_{i}"], like) for i, like in enumerate(self.shapes)]
-        return self.structure.unflatten(leaves)
+        return jax.tree.unflatten(self.structure, leaves)
 
     def _leaf(self, raw: np.ndarray, like: Any) -> Any:
         plain = jax.eval_shape(jax.random.key_data, like) if is_key(like) else like

@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from avgbound_jax._certificates.ballots import HardVotes, Mask, Votes
 from avgbound_jax._certificates.certificate import Floats
-from avgbound_jax._certificates.votes import real_votes, soft_votes
+from avgbound_jax._certificates.votes.ballots import HardVotes, Mask, Votes
+from avgbound_jax._certificates.votes.constructors import real_votes, soft_votes
 from avgbound_jax._extras import require
 
 Codes = NDArray[np.integer]  # Classes, as positions in `Ensemble.classes`.

@@ -2,10 +2,10 @@ import functools
 
 import jax
 import numpy as np
-import oracles
 import pytest
 
 import avgbound_jax as ab
+import oracles
 
 THETAS, SIZES = np.array([0.01, 0.1, 0.33, 1.0]), np.array([1, 2, 25, 400, 10_000])
 SPREAD = np.random.default_rng(0).uniform(-0.2, 1, 300)
@@ -61,3 +61,9 @@ def test_best_bound_beats_the_papers_n():
     assert best.bound <= ab.averaging_bound(margins, 0.1, 0.49, ab.paper_n_draws(0.1, 0.49, 20_000))
     with pytest.raises(ValueError, match="one"):
         ab.best_bound(ab.fixed_averaging_bound, margins, 0.1)
+
+
+@pytest.mark.parametrize(("precision", "m"), [(jax.numpy.bfloat16, 2000), (np.float32, 18_000_000)])
+def test_a_full_bin_does_not_saturate(precision, m):
+    margins = -np.ones(m, precision)
+    assert ab.bound_grid(ab.exact_averaging_bound, margins, 0.0, THETAS[:1], SIZES[:1]) >= 1

@@ -2,10 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import pools
 import pytest
 
 import avgbound_jax as ab
+import pools
 from avgbound_jax._bounds.objective import smooth_divergence
 
 VOTES = ab.hard_votes(*pools.predictions(n_rows=2000))

@@ -2,7 +2,6 @@ from math import ceil, exp, log, sqrt
 
 import jax
 import numpy as np
-import oracles
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +9,7 @@ from jax.test_util import check_grads
 from scipy import special, stats
 
 import avgbound_jax as ab
+import oracles
 
 MARGINS = np.random.default_rng(0).uniform(-0.1, 1, 500)
 BOUNDS = [ab.margin_bound, ab.fixed_averaging_bound, ab.averaging_bound, ab.exact_averaging_bound]

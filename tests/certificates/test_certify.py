@@ -3,14 +3,14 @@ import tracemalloc
 
 import jax
 import numpy as np
-import oracles
-import pools
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
 import avgbound_jax as ab
+import oracles
+import pools
 
 
 @pytest.mark.parametrize("kind", pools.KINDS)

@@ -3,12 +3,12 @@ import dataclasses
 
 import jax
 import numpy as np
-import oracles
-import pools
 import pytest
 from scipy import stats
 
 import avgbound_jax as ab
+import oracles
+import pools
 
 KEY = jax.random.key(0)
 MOMENTS = ["first_order", "tandem", "chebyshev_cantelli"]

@@ -7,13 +7,14 @@ from fractions import Fraction
 import jax
 import mpmath
 import numpy as np
-import oracles
-import pools
 import pytest
 from scipy import special, stats
 
 import avgbound_jax as ab
-from avgbound_jax._certificates import averaging, complexity, draws, limits, shares
+import oracles
+import pools
+from avgbound_jax._certificates import draws, shares
+from avgbound_jax._certificates.proofs import averaging, complexity, limits
 
 KEY, TABLE = jax.random.key(0), shares.CURRENT
 Q, P = np.array([0.6, 0.3, 0.1, 0]), np.array([0.2, 0.2, 0.5, 0.1])

@@ -3,10 +3,10 @@ import functools
 
 import jax
 import numpy as np
-import pools
 import pytest
 
 import avgbound_jax as ab
+import pools
 
 METHODS = ["prior", "near_prior", "single_voter", "occam", "drawn", "averaging", "tandem"]
 METHODS += ["first_order", "chebyshev_cantelli"]

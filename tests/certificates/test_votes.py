@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
-import pools
 import pytest
 
 import avgbound_jax as ab
+import pools
 
 SAID, LABELS = pools.predictions(n_classes=3)
 NAMES = np.array(["ant", "bee", "cow"])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from avgbound_jax._files import arrays
-from avgbound_jax._learners.question_trees import grow_tree, is_tree, tree_classes
+from avgbound_jax._learners.pools.question_trees import grow_tree, is_tree, tree_classes
 
 HEADER = ["size", "colour", "noise", "kind"]
 

@@ -3,13 +3,14 @@ import math
 
 import mpmath
 import numpy as np
-import oracles
 import pytest
 from scipy import integrate, optimize, special, stats
 
 import avgbound_jax as ab
+import oracles
 from avgbound_jax import VerificationError, certify, verify
 from avgbound_jax._certificates import shares
+from avgbound_jax._learners.linear.bayes_point import BayesPoint
 
 rng = np.random.default_rng(0)
 FEATURES = rng.normal(size=(400, 3)) * [1, 3, 0.3]
@@ -241,7 +242,7 @@ def test_labels_of_any_kind_and_a_private_copy():
         (lambda: certify(VOTES, [W, W]), "stabilize"),
         (lambda: certify(VOTES, W * np.nan), "NaN"),
         (lambda: certify(VOTES, None), "weight vector"),
-        (lambda: certify(VOTES, ab.BayesPoint(ab.Gaussian(W), True, 1)), r"\.posterior"),
+        (lambda: certify(VOTES, BayesPoint(ab.Gaussian(W), True, 1)), r"\.posterior"),
         (lambda: certify(VOTES, ab.Gaussian(W, 0.0)), "positive definite"),
         (lambda: certify(VOTES, ab.Gaussian(W, np.ones((3, 3)))), "positive definite"),
         (lambda: certify(VOTES, ab.Gaussian(W, ROOT)), "symmetric"),

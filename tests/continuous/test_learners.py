@@ -1,10 +1,10 @@
 import jax
 import numpy as np
-import oracles
 import pytest
 from scipy import optimize, special, stats
 
 import avgbound_jax as ab
+import oracles
 from avgbound_jax._certificates.linear import learn
 
 rng = np.random.default_rng(0)

@@ -4,7 +4,7 @@ import gzip
 import numpy as np
 import pytest
 
-from avgbound_jax._certificates.votes import hard_votes, real_votes
+from avgbound_jax._certificates.votes.constructors import hard_votes, real_votes
 from avgbound_jax._files import cells, disk, reader
 from avgbound_jax._files.sample import Recipe
 from avgbound_jax._files.table import Dialect

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import avgbound_jax as ab
-from avgbound_jax._learners.adaboost import WIDE_POOL
+from avgbound_jax._learners.boosting.adaboost import WIDE_POOL
 
 ROUNDS = 40
 

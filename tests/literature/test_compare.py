@@ -3,11 +3,11 @@ from math import log, sqrt
 
 import jax
 import numpy as np
-import oracles
 import pytest
 from scipy import stats
 
 import avgbound_jax as ab
+import oracles
 
 M = 4000
 RNG = np.random.default_rng(0)

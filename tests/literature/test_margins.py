@@ -5,11 +5,11 @@ from math import ceil, exp, log, sqrt
 import jax
 import mpmath
 import numpy as np
-import oracles
 import pytest
 from scipy import special, stats
 
 import avgbound_jax as ab
+import oracles
 from avgbound_jax._bounds.literature import beta, dirichlet
 from avgbound_jax._bounds.literature.first_order import smallest_majority
 

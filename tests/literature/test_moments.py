@@ -2,11 +2,11 @@ from math import exp, log, sqrt
 
 import jax
 import numpy as np
-import oracles
 import pytest
 from scipy import special
 
 import avgbound_jax as ab
+import oracles
 
 G, J, D, KL, M, DELTA = 0.2, 0.06, 0.28, 1.5, 4000, 0.02
 FROM_RISKS = {

@@ -6,10 +6,10 @@ from math import sqrt
 import jax
 import jax.numpy as jnp
 import numpy as np
-import oracles
 import pytest
 
 import avgbound_jax as ab
+import oracles
 from avgbound_jax._bounds.literature.beta import dirichlet_divergence
 from avgbound_jax._bounds.literature.dirichlet import bound_from_margin_loss
 

@@ -1,11 +1,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import oracles
 import pytest
 from scipy import stats
 
 import avgbound_jax as ab
+import oracles
 from avgbound_jax._primitives.divergences import log_xi
 
 WEIGHTS, PRIOR = np.array([0.6, 0.3, 0.1, 0.0]), np.array([0.1, 0.25, 0.35, 0.3])
@@ -21,6 +21,7 @@ def test_against_scipy(variant, dtype):
 def test_kl_at_the_edges():
     assert 0 <= ab.kl_divergence(np.full(10_000, 1e-4)) < 1e-10
     assert ab.kl_divergence(PRIOR, WEIGHTS) == np.inf
+    assert ab.kl_divergence(np.array([3e38, 3e38, 0, 0])) == pytest.approx(np.log(2))
     assert ab.urn_divergence(PRIOR, WEIGHTS, 5, 2.0) == np.inf
     for function in (ab.entropy, ab.kl_divergence, lambda q: ab.urn_divergence(q, PRIOR, 9, 2.0)):
         assert np.isfinite(jax.grad(function)(jnp.array([1.0, 0, 0, 0]))).all()

@@ -2,11 +2,11 @@ import itertools
 
 import jax
 import numpy as np
-import oracles
 import pytest
 from jax.test_util import check_grads
 
 import avgbound_jax as ab
+import oracles
 
 RATES = [0, 1e-12, 1e-6, 1e-3, 0.03, 0.3, 0.5, 0.8, 0.999, 1 - 1e-6, 1]
 BUDGETS = [0, 1e-14, 1e-8, 1e-5, 1e-3, 0.05, 0.5, 3, 50, np.inf]

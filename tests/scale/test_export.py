@@ -24,7 +24,7 @@ SHAPES = {
     (3,): "prior results weights",
     (8,): "labels margins",
     (8, 3): "discriminants features inputs outputs",
-    (2, 3): "centres classifiers",
+    (2, 3): "centers classifiers",
 }
 TRACED = {
     name: np.ones(shape, np.float32) for shape, names in SHAPES.items() for name in names.split()

@@ -16,12 +16,12 @@ from avgbound_jax._bounds.literature import dirichlet, first_order, margin, seco
 from avgbound_jax._bounds.literature.joint import joint_c_bound
 from avgbound_jax._bounds.literature.risks import margin_risks
 from avgbound_jax._bounds.paper import averaging_bound, margin_bound
-from avgbound_jax._certificates import complexity, limits
-from avgbound_jax._certificates.ballots import Votes
 from avgbound_jax._certificates.certificate import Floats
 from avgbound_jax._certificates.certify import certify
 from avgbound_jax._certificates.comparison.table import Comparison, Row
-from avgbound_jax._certificates.out_of_bag import held_out_risks
+from avgbound_jax._certificates.proofs import complexity, limits
+from avgbound_jax._certificates.proofs.out_of_bag import held_out_risks
+from avgbound_jax._certificates.votes.ballots import Votes
 
 _N_DRAWS = np.unique(np.rint(2 ** (np.arange(43) / 3)))
 
@@ -80,12 +80,11 @@ def compare(
 def _out_of_bag(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> Iterator[Row]:
     """Each rate is over the rows that its voters never saw, and the fewest such rows count."""
     risks, q = held_out_risks(votes, p), q[p > 0]
-    single, n_pair_rows = risks.rows.diagonal(), risks.rows.min()
-    gibbs = min(q @ (risks.losses / np.maximum(single, 1)), 1)
-    tandem = min(q @ (risks.joint / np.maximum(risks.rows, 1)) @ q, 1)
-    counts = np.maximum([single.min(), n_pair_rows], 1)
+    (single, joint), (n_rows, n_pair_rows) = risks.rates(), risks.fewest_rows()
+    gibbs, tandem = min(q @ single, 1), min(q @ joint @ q, 1)
+    counts = np.maximum([n_rows, n_pair_rows], 1.0)
     for name, bound in _basic(gibbs, tandem, kl, *counts, delta).items():
-        if single.min() if name.startswith("first_order") else n_pair_rows:
+        if n_rows if name.startswith("first_order") else n_pair_rows:
             yield Row(name, float(bound), note="out of bag")
         else:
             yield Row(name, 1.0, note="some voters have no held-out rows in common")

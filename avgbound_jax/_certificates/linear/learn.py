@@ -6,11 +6,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from avgbound_jax._certificates import inputs, limits, shares
+from avgbound_jax._certificates import inputs, shares
 from avgbound_jax._certificates.certificate import Certificate, Floats
 from avgbound_jax._certificates.linear.certify import certify_linear
 from avgbound_jax._certificates.linear.posterior import rescaled
 from avgbound_jax._certificates.linear.votes import LinearVotes, require_linear
+from avgbound_jax._certificates.proofs import limits
 from avgbound_jax._learners.linear.minimize import Form, Moments, descend_each
 from avgbound_jax._learners.linear.objective import N_DRAWS, Event
 from avgbound_jax._primitives.gaussian import Gaussian

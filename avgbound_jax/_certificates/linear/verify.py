@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, stats
 
-from avgbound_jax._certificates import definitions, shares
+from avgbound_jax._certificates import shares
+from avgbound_jax._certificates.audit import definitions
+from avgbound_jax._certificates.audit.errors import require, require_close
 from avgbound_jax._certificates.certificate import Certificate, Evidence, Floats
-from avgbound_jax._certificates.errors import require, require_close
 from avgbound_jax._certificates.linear.votes import LinearVotes, require_linear
 
 

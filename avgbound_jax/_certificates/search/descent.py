@@ -60,7 +60,7 @@ def fit_logistic(
     return weights
 
 
-def minimise_bound(
+def minimize_bound(
     problem: Problem, starts: Floats, n_draws: Floats, nats: float, *, drawn: bool, steps: int
 ) -> Posteriors:
     """Descends on the expected bound of a drawn vote, or else on the averaging bound.

@@ -7,12 +7,12 @@ import numpy as np
 from scipy import optimize, special
 
 from avgbound_jax._certificates.certificate import Floats
-from avgbound_jax._certificates.out_of_bag import Risks, moment_bound
+from avgbound_jax._certificates.proofs.out_of_bag import Risks, moment_bound
 
 _STEP = 1e-7
 
 
-def minimise_moment_bound(
+def minimize_moment_bound(
     method: str, risks: Risks, prior: Floats, budget: Mapping[str, float]
 ) -> Floats:
     """By L-BFGS from the prior. The risks are M × M, so no step touches the rows."""

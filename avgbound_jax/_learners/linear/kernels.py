@@ -1,7 +1,7 @@
 """Features under which linear voters are Gaussian-kernel classifiers.
 
 Both maps have φ(x)·φ(x′) ≈ k(x, x′) = exp(−|x − x′|²/2σ²), so the prior N(0, I) on w is nearly
-the Gaussian process with that kernel. The key, the centres and σ must not depend on the rows that
+the Gaussian process with that kernel. The key, the centers and σ must not depend on the rows that
 are certified.
 """
 
@@ -40,26 +40,26 @@ def fourier_features(
     return (2 / d) ** 0.5 * jnp.cos(angles + 2 * jnp.pi * turns)
 
 
-def kernel_features(inputs: ArrayLike, centres: ArrayLike, *, bandwidth: ArrayLike = 1.0) -> Array:
-    """Nyström features L⁻¹k(centres, x), shaped (m, d) (Williams and Seeger, 2001).
+def kernel_features(inputs: ArrayLike, centers: ArrayLike, *, bandwidth: ArrayLike = 1.0) -> Array:
+    """Nyström features L⁻¹k(centers, x), shaped (m, d) (Williams and Seeger, 2001).
 
-    LLᵀ is the centres' kernel matrix plus 10⁻³·I, which allows repeated centres.
+    LLᵀ is the centers' kernel matrix plus 10⁻³·I, which allows repeated centers.
 
     Args:
         inputs: (m, n) rows.
-        centres: (d, n) points, such as rows set aside.
+        centers: (d, n) points, such as rows set aside.
         bandwidth: σ > 0.
 
     >>> features = kernel_features(jnp.eye(2), jnp.eye(2))
     >>> round(float(features[0] @ features[1]), 2)  # exp(-1)
     0.37
     """
-    inputs, centres = _scaled("inputs", inputs, bandwidth), _scaled("centres", centres, bandwidth)
-    if centres.shape[1] != inputs.shape[1]:
+    inputs, centers = _scaled("inputs", inputs, bandwidth), _scaled("centers", centers, bandwidth)
+    if centers.shape[1] != inputs.shape[1]:
         raise ValueError(
-            f"centres must have the {inputs.shape[1]} columns of inputs, got {centres.shape[1]}"
+            f"centers must have the {inputs.shape[1]} columns of inputs, got {centers.shape[1]}"
         )
-    return _nystrom(inputs, centres.astype(inputs.dtype))
+    return _nystrom(inputs, centers.astype(inputs.dtype))
 
 
 def _scaled(name: str, points: ArrayLike, bandwidth: ArrayLike) -> Array:
@@ -70,9 +70,9 @@ def _scaled(name: str, points: ArrayLike, bandwidth: ArrayLike) -> Array:
 
 
 @jax.jit
-def _nystrom(inputs: Array, centres: Array) -> Array:
+def _nystrom(inputs: Array, centers: Array) -> Array:
     def kernel(points: Array) -> Array:
-        return jnp.exp(-((centres[:, None] - points) ** 2).sum(-1) / 2)
+        return jnp.exp(-((centers[:, None] - points) ** 2).sum(-1) / 2)
 
-    root = jnp.linalg.cholesky(kernel(centres) + 1e-3 * jnp.eye(len(centres), dtype=centres.dtype))
+    root = jnp.linalg.cholesky(kernel(centers) + 1e-3 * jnp.eye(len(centers), dtype=centers.dtype))
     return jax.scipy.linalg.solve_triangular(root, kernel(inputs), lower=True).T

@@ -1,4 +1,4 @@
-"""For each bound that `minimise_bound` knows: where to start, what to descend, what to report."""
+"""For each bound that `minimize_bound` knows: where to start, what to descend, what to report."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,0 +1,179 @@
+"""The public names. Each one is permanent."""
+
+from avgbound_jax._bounds.exact import exact_averaging_bound
+from avgbound_jax._bounds.grid import best_bound, bound_grid
+from avgbound_jax._bounds.literature.dirichlet import (
+    dirichlet_margin_bound,
+    stochastic_dirichlet_bound,
+)
+from avgbound_jax._bounds.literature.first_order import (
+    first_order_bound,
+    first_order_lambda_bound,
+    partition_bound,
+)
+from avgbound_jax._bounds.literature.joint import joint_c_bound
+from avgbound_jax._bounds.literature.margin import biggs_guedj_bound, kth_margin_bound
+from avgbound_jax._bounds.literature.risks import vote_risks
+from avgbound_jax._bounds.literature.second_order import (
+    c_bound,
+    chebyshev_cantelli_bound,
+    disagreement_bound,
+    tandem_bound,
+)
+from avgbound_jax._bounds.objective import averaging_objective
+from avgbound_jax._bounds.paper import (
+    averaging_bound,
+    entropy_bound,
+    fixed_averaging_bound,
+    margin_bound,
+    occam_bound,
+    pac_bayes_bound,
+    paper_n_draws,
+)
+from avgbound_jax._bounds.proof import check_proof
+from avgbound_jax._certificates.audit.errors import VerificationError
+from avgbound_jax._certificates.audit.verify import verify
+from avgbound_jax._certificates.certificate import Certificate, Evidence
+from avgbound_jax._certificates.certify import certify
+from avgbound_jax._certificates.comparison.compare import compare
+from avgbound_jax._certificates.learn import learn
+from avgbound_jax._certificates.linear.votes import LinearVotes, linear_predict, linear_votes
+from avgbound_jax._certificates.path import certify_path
+from avgbound_jax._certificates.votes.ballots import Votes
+from avgbound_jax._certificates.votes.constructors import (
+    hard_votes,
+    majority_vote,
+    real_votes,
+    soft_votes,
+)
+from avgbound_jax._files.saved import load_certificate, save_certificate
+from avgbound_jax._learners.bagging import bagging
+from avgbound_jax._learners.bayes import bayes_posterior
+from avgbound_jax._learners.boosting.adaboost import adaboost
+from avgbound_jax._learners.convex.max_margin import max_margin
+from avgbound_jax._learners.convex.relative_entropy import med, mrec, mrec_path, mred
+from avgbound_jax._learners.convex.status import SolverStatus
+from avgbound_jax._learners.gibbs import gibbs
+from avgbound_jax._learners.linear.bayes_point import bayes_point
+from avgbound_jax._learners.linear.kernels import fourier_features, kernel_features
+from avgbound_jax._learners.linear.med import linear_med
+from avgbound_jax._learners.linear.minimize import learn_gaussian
+from avgbound_jax._learners.linear.stability import stabilize
+from avgbound_jax._learners.literature.minimize import minimize_bound
+from avgbound_jax._learners.pools.class_models import gaussian_models, naive_bayes_models
+from avgbound_jax._learners.pools.discriminants import (
+    GaussianModels,
+    NaiveBayesModels,
+    bounded_outputs,
+)
+from avgbound_jax._learners.pools.stumps import StumpPool, stump_pool, stump_pool_from_ranges
+from avgbound_jax._learners.pools.toy import ToyProblem, toy_problem
+from avgbound_jax._learners.winnow import winnow
+from avgbound_jax._primitives.divergences import entropy, kl_divergence
+from avgbound_jax._primitives.gaussian import (
+    Gaussian,
+    GaussianMixture,
+    gaussian_kl,
+    gaussian_margins,
+    gaussian_vote,
+    sample_linear_vote,
+)
+from avgbound_jax._primitives.kl_inverse import kl_inverse, kl_inverse_lower
+from avgbound_jax._primitives.margins import margin_loss, margins, predict
+from avgbound_jax._primitives.sampling import sample_vote
+from avgbound_jax._primitives.tails import binomial_tail
+from avgbound_jax._primitives.urn import urn_divergence
+from avgbound_jax._sweeps.summary import summarize
+from avgbound_jax._sweeps.sweep import sweep
+
+__all__ = [
+    "Certificate",
+    "Evidence",
+    "Gaussian",
+    "GaussianMixture",
+    "GaussianModels",
+    "LinearVotes",
+    "NaiveBayesModels",
+    "SolverStatus",
+    "StumpPool",
+    "ToyProblem",
+    "VerificationError",
+    "Votes",
+    "adaboost",
+    "averaging_bound",
+    "averaging_objective",
+    "bagging",
+    "bayes_point",
+    "bayes_posterior",
+    "best_bound",
+    "biggs_guedj_bound",
+    "binomial_tail",
+    "bound_grid",
+    "bounded_outputs",
+    "c_bound",
+    "certify",
+    "certify_path",
+    "chebyshev_cantelli_bound",
+    "check_proof",
+    "compare",
+    "dirichlet_margin_bound",
+    "disagreement_bound",
+    "entropy",
+    "entropy_bound",
+    "exact_averaging_bound",
+    "first_order_bound",
+    "first_order_lambda_bound",
+    "fixed_averaging_bound",
+    "fourier_features",
+    "gaussian_kl",
+    "gaussian_margins",
+    "gaussian_models",
+    "gaussian_vote",
+    "gibbs",
+    "hard_votes",
+    "joint_c_bound",
+    "kernel_features",
+    "kl_divergence",
+    "kl_inverse",
+    "kl_inverse_lower",
+    "kth_margin_bound",
+    "learn",
+    "learn_gaussian",
+    "linear_med",
+    "linear_predict",
+    "linear_votes",
+    "load_certificate",
+    "majority_vote",
+    "margin_bound",
+    "margin_loss",
+    "margins",
+    "max_margin",
+    "med",
+    "minimize_bound",
+    "mrec",
+    "mrec_path",
+    "mred",
+    "naive_bayes_models",
+    "occam_bound",
+    "pac_bayes_bound",
+    "paper_n_draws",
+    "partition_bound",
+    "predict",
+    "real_votes",
+    "sample_linear_vote",
+    "sample_vote",
+    "save_certificate",
+    "soft_votes",
+    "stabilize",
+    "stochastic_dirichlet_bound",
+    "stump_pool",
+    "stump_pool_from_ranges",
+    "summarize",
+    "sweep",
+    "tandem_bound",
+    "toy_problem",
+    "urn_divergence",
+    "verify",
+    "vote_risks",
+    "winnow",
+]

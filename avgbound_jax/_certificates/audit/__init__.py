@@ -1,0 +1,1 @@
+"""`verify`: the bounds once more, sharing no numerics with `proofs` or `search`."""

@@ -1,0 +1,1 @@
+"""The certified bounds, in NumPy and SciPy, with every rounding upward."""

@@ -1,0 +1,224 @@
+"""Checked ways to say what the voters said."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from avgbound_jax._certificates import inputs
+from avgbound_jax._certificates.votes.ballots import HardVotes, Mask, RealVotes, SoftVotes, Votes
+from avgbound_jax._certificates.votes.classes import distinct, encode, examples, in_order
+
+_SUM_TOLERANCE = 5e-3  # Lets through probabilities rounded to bfloat16.
+
+
+def hard_votes(
+    predictions: ArrayLike,
+    labels: ArrayLike,
+    *,
+    heldout: ArrayLike | None = None,
+    classes: ArrayLike | None = None,
+) -> Votes:
+    """Voters that each name a class. Any value that is not the row's label is a rival class.
+
+    Args:
+        predictions: (m, M) predicted labels of any kind: integers, strings, booleans.
+        labels: (m,) true labels.
+        heldout: (m, M) booleans, True where a voter never saw a row, for out-of-bag bounds.
+        classes: every value that may occur. Only batches need it, where one may lack a class.
+
+    >>> hard_votes([["cat", "cat", "dog"], ["dog", "cat", "cat"]], ["cat", "dog"]).error()
+    0.5
+    """
+    values = inputs.array("predictions", predictions)
+    truth = _labels_for("predictions", values, labels, "voters")
+    predicted, true = distinct("predictions", values), distinct("labels", truth)
+    known = (
+        predicted | true
+        if classes is None
+        else distinct("classes", inputs.array("classes", classes))
+    )
+    if strays := (predicted | true) - known:
+        raise ValueError(f"{examples(strays)} occur, but are not among classes ({examples(known)})")
+    if classes is None and not predicted & true:
+        raise ValueError(
+            f"labels ({examples(true)}) and predictions ({examples(predicted)}) have no class in "
+            "common: give both in the same type and spelling, or list them all in `classes`"
+        )
+    names = in_order(known)
+    codes = encode(truth, names)
+    if values.dtype.kind not in "biu":  # Too slow to encode on every pass.
+        values, names = _encode_in_blocks(values, names), tuple(range(len(names)))
+    return HardVotes(values, codes, len(names), _mask(heldout, values), names)
+
+
+def soft_votes(
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    *,
+    classes: ArrayLike | None = None,
+    heldout: ArrayLike | None = None,
+) -> Votes:
+    """Voters that give each class a probability. The vote picks the largest weighted mean.
+
+    Args:
+        probabilities: (m, M, C). Each voter's must sum to 1 within 0.005, and are rescaled to 1.
+        labels: (m,) true labels, all among `classes`.
+        classes: the C labels that the last axis stands for; None is 0 to C − 1.
+        heldout: as in `hard_votes`.
+
+    >>> soft_votes([[[0.9, 0.1], [0.4, 0.6]]], ["no"], classes=["no", "yes"]).error()
+    0.0
+    """
+    values = inputs.numbers("probabilities", probabilities)
+    truth = _labels_for("probabilities", values, labels, "voters", "classes")
+    names = np.arange(values.shape[2]) if classes is None else inputs.array("classes", classes)
+    if names.shape != values.shape[2:] or len(distinct("classes", names)) != len(names):
+        raise ValueError(
+            f"classes must name each of the {values.shape[2]} entries on the last axis of "
+            f"probabilities once, got {names.tolist()}; the axes are (rows, voters, classes)"
+        )
+    true, known = distinct("labels", truth), set(names.tolist())
+    if true - known:
+        cause = "are not among" if true & known else "have no class in common with"
+        raise ValueError(f"labels ({examples(true - known)}) {cause} classes ({examples(known)})")
+    _require_range("probabilities", values, 0, "apply a softmax to logits")
+    for rows in inputs.blocks(len(values), values[0].size):
+        sums = values[rows].sum(2, dtype=np.float64)
+        if (off := abs(sums - 1) > _SUM_TOLERANCE).any():
+            raise ValueError(f"each voter's probabilities must sum to 1, got {sums[off][0]:.6g}")
+    codes = encode(truth.astype(object), tuple(names.tolist()))
+    return SoftVotes(values, codes, len(names), _mask(heldout, values))
+
+
+def real_votes(
+    outputs: ArrayLike,
+    labels: ArrayLike,
+    *,
+    positive: Any = None,
+    heldout: ArrayLike | None = None,
+) -> Votes:
+    """Voters that give a number in [-1, 1] for two classes. The vote is the weighted sum's sign.
+
+    Args:
+        outputs: (m, M). Never rescaled, since a scale taken from these rows would void the bound.
+        labels: (m,) true labels of at most two classes.
+        positive: the label that positive outputs stand for; None is 1, for ±1 or 0/1 labels.
+        heldout: as in `hard_votes`.
+
+    >>> real_votes([[0.5, -0.2], [0.3, -0.1]], ["spam", "ham"], positive="spam").error()
+    0.5
+    """
+    values = inputs.numbers("outputs", outputs)
+    truth = _labels_for("outputs", values, labels, "voters")
+    _require_range("outputs", values, -1, "divide by a limit stated in advance, or clip")
+    return RealVotes(values, is_positive(truth, positive), 2, _mask(heldout, values))
+
+
+def majority_vote(predictions: ArrayLike, weights: ArrayLike | None = None) -> NDArray[Any]:
+    """The label with the most weight on each row. A certificate holds however ties are broken.
+
+    Args:
+        predictions: (m, M) predicted labels of any kind.
+        weights: (M,) such as a certificate's; None is uniform.
+
+    >>> majority_vote([["cat", "dog", "dog"]], [0.6, 0.2, 0.2]).tolist()
+    ['cat']
+    """
+    values = inputs.array("predictions", predictions)
+    _require_axes("predictions", values, "voters")
+    votes = hard_votes(values, values[:, 0])
+    q = votes._weights(weights)
+
+    def winners(rows: slice) -> NDArray[Any]:
+        rivals = votes._rivals(rows, q)
+        backers = votes._support(rows, rivals.argmax(1))
+        voter = np.where(rivals.max(1) > 1 - rivals.sum(1), backers.argmax(1), 0)
+        return np.take_along_axis(values[rows], voter[:, None], 1)[:, 0]
+
+    return votes._map(winners)
+
+
+def batches(votes: Votes | Iterable[Votes]) -> Iterator[Votes]:
+    """The votes as one or more batches of rows, checked to be of the same voters."""
+    single = isinstance(votes, Votes | np.ndarray) or not isinstance(votes, Iterable)
+    first = None
+    for batch in [votes] if single else votes:  # type: ignore[union-attr]
+        if not isinstance(batch, Votes):
+            raise TypeError(
+                "votes must come from hard_votes, soft_votes or real_votes, "
+                f"got {type(batch).__name__}"
+            )
+        form = batch.kind, batch.n_voters, batch.heldout is not None
+        if form != (first := first or form):
+            raise ValueError(f"batches must agree in (kind, voters, heldout): {first} and {form}")
+        yield batch
+    if first is None:
+        raise ValueError("votes has no rows: the batches are empty or already used up")
+
+
+def is_positive(labels: NDArray[Any], positive: Any) -> NDArray[np.uint8]:
+    """1 where a label of two classes is `positive`, and 0 elsewhere."""
+    true = distinct("labels", labels)
+    if len(true) > 2:
+        raise ValueError(f"labels must have two classes at most, got {examples(true)}")
+    if positive is None and not (true <= {-1, 1} or true <= {0, 1}):
+        raise ValueError(f"positive must say which of {examples(true)} positive outputs stand for")
+    name = 1 if positive is None else np.asarray(positive).item()
+    negative, is_text = true - {name}, any(isinstance(label, str) for label in true)
+    if negative == true and (len(true) == 2 or isinstance(name, str) != is_text):
+        raise ValueError(
+            f"positive ({name!r}) and labels ({examples(true)}) have no class in common"
+        )
+    return (encode(labels.astype(object), (name, *negative)) == 0).view(np.uint8)
+
+
+def _require_axes(name: str, values: NDArray[Any], *axes: str) -> None:
+    if values.ndim and not len(values):
+        raise ValueError(f"{name} has no rows")
+    if values.ndim != len(axes) + 1 or not values.size:
+        raise ValueError(
+            f"{name} must have the non-empty shape (rows, {', '.join(axes)}), got {values.shape}"
+        )
+
+
+def _labels_for(name: str, values: NDArray[Any], labels: ArrayLike, *axes: str) -> NDArray[Any]:
+    _require_axes(name, values, *axes)
+    truth = inputs.array("labels", labels)
+    if truth.shape != values.shape[:1]:
+        hint = f": {name} looks transposed" if truth.shape == values.shape[1:2] else ""
+        raise ValueError(
+            f"labels must have one entry a row, but has shape {truth.shape} "
+            f"and {name} has shape {values.shape}{hint}"
+        )
+    return truth
+
+
+def _mask(heldout: ArrayLike | None, values: NDArray[Any]) -> Mask | None:
+    if heldout is None:
+        return None
+    mask = inputs.array("heldout", heldout)
+    if mask.dtype != bool:
+        raise TypeError(
+            "heldout must be a boolean mask, True where a voter never saw a row, "
+            f"got {mask.dtype}; an array of indices is not a mask"
+        )
+    if mask.shape != values.shape[:2]:
+        raise ValueError(f"heldout must have shape {values.shape[:2]}, got {mask.shape}")
+    return mask
+
+
+def _require_range(name: str, values: NDArray[Any], low: int, remedy: str) -> None:
+    for extreme in (values.min(), values.max()):
+        if not np.isfinite(extreme):
+            raise ValueError(f"{name} must not be NaN or infinite, got {extreme}")
+        if not low <= extreme <= 1:
+            raise ValueError(f"{name} must lie in the range [{low}, 1], got {extreme}: {remedy}")
+
+
+def _encode_in_blocks(values: NDArray[Any], classes: tuple[Any, ...]) -> NDArray[Any]:
+    codes = np.empty(values.shape, np.min_scalar_type(len(classes)))
+    for rows in inputs.blocks(*values.shape):
+        codes[rows] = encode(values[rows], classes)
+    return codes

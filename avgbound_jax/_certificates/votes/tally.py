@@ -1,0 +1,46 @@
+"""One pass over the rows, which counts all that the bounds on one vote need."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from avgbound_jax._certificates.certificate import Integers
+from avgbound_jax._certificates.votes.ballots import Rows, Votes
+
+Sums = dict[str, Any]
+_BLOCKS_A_TASK = 16
+
+
+def tally(votes: Votes, count: Callable[[Rows], Sums], rows: Integers | None = None) -> Sums:
+    """The totals of `count` over `rows`, or all rows, a block at a time. Threads share the work."""
+    pieces: list[Rows] = list(votes._blocks())
+    if rows is not None:
+        pieces = [rows[block] for block in pieces if len(rows[block])]
+    tasks = [pieces[i : i + _BLOCKS_A_TASK] for i in range(0, len(pieces), _BLOCKS_A_TASK)]
+    with serial_blas(), ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        if len(tasks) == 1:
+            return add(map(count, pieces))
+        return add(pool.map(lambda task: add(map(count, task)), tasks))
+
+
+def serial_blas() -> AbstractContextManager[Any]:
+    """Keeps BLAS to one thread: on products this small its threads mostly wait for each other."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def add(parts: Iterable[Sums]) -> Sums:
+    total: Sums = {}
+    for part in parts:
+        total = {name: np.add(total.get(name, 0), value) for name, value in part.items()}
+    return total

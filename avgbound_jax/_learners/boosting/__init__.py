@@ -1,0 +1,1 @@
+"""AdaBoost, and what makes it fast."""

@@ -1,0 +1,158 @@
+"""AdaBoost over a finite pool of voters."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from avgbound_jax._learners.boosting.batching import all_in_batch, one_at_a_time
+from avgbound_jax._learners.boosting.voter_errors import ByteLosses, DenseLosses
+from avgbound_jax._learners.labelled import labelled_rows
+from avgbound_jax._primitives import checks
+from avgbound_jax._primitives.sharding import is_sharded
+
+WIDE_POOL = 2048  # With fewer voters, finding the wrong rows costs more than skipping the rest.
+REFRESH_ROUNDS = 128  # Running errors are summed afresh this often, so rounding cannot build up.
+
+
+class BoostedVote(NamedTuple):
+    """AdaBoost's vote and its history.
+
+    The vote after t rounds is `jnp.bincount(voters[:t], steps[:t], length=M)`.
+
+    Attributes:
+        weights: (M,) weights that sum to 1.
+        voters: (rounds,) the voter that each round chose; 0 after an early end.
+        steps: (rounds,) the weight α that each round gave it; 0 after an early end.
+        n_rounds: how many rounds ran. At 0 no voter beat chance, and the weights are uniform.
+    """
+
+    weights: Array
+    voters: Array
+    steps: Array
+    n_rounds: Array
+
+
+def adaboost(
+    outputs: ArrayLike, labels: ArrayLike, rounds: int = 100, *, mask: ArrayLike | None = None
+) -> BoostedVote:
+    """AdaBoost (Freund and Schapire, 1997), with Schapire and Singer's (1999) real-valued step.
+
+    Each round takes the voter with the least error ε = Σᵢ Dᵢ(1 − yᵢh(xᵢ))/2, the first of any that
+    tie, gives it the step α = ½ ln((1 − ε)/ε), and multiplies Dᵢ by exp(−αyᵢh(xᵢ)). It ends early
+    if no voter beats chance, or on a perfect voter, which gets a step of 1 and the whole vote.
+    Steps are positive: to let a voter count against itself, add its negation to the pool.
+
+    Args:
+        outputs: (m, M) outputs of the voters, in [-1, 1].
+        labels: (m,) labels in {-1, 1}.
+        rounds: the most rounds to run. Static under `jit`.
+        mask: (m,) booleans, False for padding rows, which lets one compilation serve every m.
+
+    >>> vote = adaboost(jnp.array([[-1, 1, 1], [1, -1, 1], [1, 1, -1]]), jnp.ones(3), rounds=3)
+    >>> vote.voters.tolist(), [round(float(step), 3) for step in vote.steps]
+    ([0, 1, 2], [0.347, 0.549, 0.805])
+    """
+    if isinstance(rounds, jax.core.Tracer):
+        raise TypeError("rounds sets the result's shape: under jit, put it in static_argnames")
+    checks.rank("rounds", rounds)
+    checks.count("rounds", rounds)
+    return _adaboost(*labelled_rows(outputs, labels, mask), int(rounds))
+
+
+class _State(NamedTuple):
+    """A row's weight is exp(`log_rows`), at most 1; `gains` is the part not yet in `errors`."""
+
+    n_rounds: Array
+    ended: Array
+    log_rows: Array
+    gains: Array
+    errors: Array
+    voters: Array
+    steps: Array
+
+
+@functools.partial(jax.jit, static_argnames="rounds")
+def _adaboost(outputs: Array, labels: Array, mask: Array, rounds: int) -> BoostedVote:
+    sample = jax.lax.stop_gradient((outputs, labels, mask))
+    dense = functools.partial(_boost_dense, rounds=rounds)
+    if is_sharded(*sample):
+        return dense(*sample)
+    on_cpu = functools.partial(_boost_on_cpu, rounds=rounds)
+    return jax.lax.platform_dependent(*sample, cpu=on_cpu, default=dense)
+
+
+@functools.partial(jax.jit, static_argnames="rounds")
+def _boost_dense(outputs: Array, labels: Array, mask: Array, rounds: int) -> BoostedVote:
+    agreement = labels[:, None] * checks.outputs(outputs).astype(labels.dtype)
+    losses = jnp.where(mask[:, None], (1 - agreement) / 2, 0)
+    return _boost(DenseLosses(losses), mask + jnp.zeros_like(losses[:, 0]), rounds)
+
+
+@functools.partial(jax.jit, static_argnames="rounds")
+def _boost_bytes(outputs: Array, labels: Array, mask: Array, rounds: int) -> BoostedVote:
+    """Gives NaN unless every output is ±1."""
+    agreement = jnp.where(mask[:, None], labels[:, None] * outputs.astype(labels.dtype), 1)
+    losses = jnp.where(abs(agreement) == 1, agreement < 0, jnp.uint8(2))
+    rows = jnp.where(losses.max() <= 1, mask, jnp.nan).astype(labels.dtype)
+    return _boost(ByteLosses(losses == 1), rows, rounds)
+
+
+def _boost_on_cpu(outputs: Array, labels: Array, mask: Array, rounds: int) -> BoostedVote:
+    """Tries the short cut for a wide pool of ±1 voters first."""
+    dense = functools.partial(_boost_dense, rounds=rounds)
+    general = functools.partial(one_at_a_time(dense, dense), outputs, labels, mask)
+    if outputs.shape[1] < WIDE_POOL:
+        return general()
+    short_cut = functools.partial(_boost_bytes, rounds=rounds)
+    vote = one_at_a_time(short_cut, dense)(outputs, labels, mask)
+    return jax.lax.cond(all_in_batch(vote.steps[0] >= 0), lambda: vote, general)
+
+
+def _boost(pool: ByteLosses | DenseLosses, rows: Array, rounds: int) -> BoostedVote:
+    log_rows, dtype = jnp.log(rows), rows.dtype
+    errors = jnp.zeros(pool.losses.shape[1], dtype)
+    history = jnp.zeros(rounds, jnp.int32), jnp.zeros(rounds, dtype)
+    none = (rows < 0).any()  # Unlike a constant False, it is on the rows' mesh, as `vmap` needs.
+    end = jax.lax.while_loop(
+        lambda state: ~state.ended & (state.n_rounds < rounds),
+        functools.partial(_round, pool),
+        _State(none.astype(jnp.int32), none, log_rows, rows, errors, *history),
+    )
+    total = end.steps.sum()
+    weights = jnp.where(total == 0, 1 / len(errors), errors.at[end.voters].add(end.steps) / total)
+    return BoostedVote(weights, end.voters, end.steps, end.n_rounds)
+
+
+def _round(pool: ByteLosses | DenseLosses, state: _State) -> _State:
+    rows, fresh = jnp.exp(state.log_rows), state.n_rounds % REFRESH_ROUNDS == 0
+    errors = pool.errors(rows, jnp.where(fresh, rows, state.gains), state.errors * ~fresh)
+    noise, least = 16 * jnp.finfo(rows.dtype).eps, errors.min()
+    voter = _first(errors <= least * (1 + noise))
+    # The step comes from the voter's own column, never from the running sums. NaN passes through.
+    losses = pool.losses[:, voter].astype(rows.dtype)
+    error = (rows * losses).sum() / rows.sum() + 0 * least
+    useless = error >= 0.5 - noise
+    step = jnp.where(useless, 0, jnp.where(error == 0, 1, jnp.log1p((1 - 2 * error) / error) / 2))
+    log_rows = state.log_rows + 2 * step * losses
+    shift = log_rows.max()
+    return _State(
+        n_rounds=state.n_rounds + ~useless,
+        ended=useless | ~(error > 0),
+        log_rows=log_rows - shift,
+        gains=rows * jnp.expm1(2 * step * losses) * jnp.exp(-shift),
+        errors=errors * jnp.exp(-shift),
+        voters=state.voters.at[state.n_rounds].set(jnp.where(useless, 0, voter)),
+        steps=state.steps.at[state.n_rounds].set(step),
+    )
+
+
+def _first(flags: Array) -> Array:
+    """`flags.argmax()`, as a minimum of floats, which a CPU vectorises."""
+    if len(flags) > 2**24:
+        return flags.argmax().astype(jnp.int32)
+    indices = jnp.arange(len(flags), dtype=jnp.float32)
+    return jnp.where(flags, indices, len(flags) - 1).min().astype(jnp.int32)

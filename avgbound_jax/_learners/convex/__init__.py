@@ -1,0 +1,1 @@
+"""Votes that solve a convex problem with constraints on their margins."""

@@ -1,0 +1,202 @@
+"""The convex program behind minimum relative entropy and the maximum margin.
+
+With A the (m, M) matrix of y·h(x), find weights q and slacks ξ, u ≥ 0 that
+
+    minimise  τ·KL(q‖p) + C·Σᵢ ξᵢ + K·u   subject to   (Aq)ᵢ + ξᵢ + u ≥ θ  on every row.
+
+The slack u, which all rows share, keeps the program strictly feasible whatever θ is. The method is
+Mehrotra's (1992) primal-dual predictor-corrector; a step takes O(m·M·min(m, M)) operations.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from avgbound_jax._learners.convex.saddle import dot, saddle_solver
+
+# Steps without progress, once the barrier is spent, after which rounding has had the last word.
+_PATIENCE = 5
+
+
+class Program(NamedTuple):
+    """A, ln p, θ, τ, C and K. Margins are hard where C ≥ K, and soft where K > m·C."""
+
+    agreements: Array
+    log_prior: Array
+    theta: Array
+    tau: Array
+    row_price: Array
+    shared_price: Array
+
+
+class Solution(NamedTuple):
+    """A pair of primal and dual solutions, and how good they are.
+
+    Attributes:
+        weights: q.
+        multipliers: λ.
+        gap: the duality gap between them.
+        noise: what one rounding of each term would add to that gap.
+        margin: the smallest margin.
+        reached: whether every margin is at least θ, but for rounding.
+    """
+
+    weights: Array
+    multipliers: Array
+    gap: Array
+    noise: Array
+    margin: Array
+    reached: Array
+
+    @property
+    def solved(self) -> Array:
+        return self.gap <= 1e-8 + 4 * _roundings(len(self.weights)) * self.noise
+
+
+class _Point(NamedTuple):
+    """(q, u, the surpluses, ξ), their multipliers (z, K − Σλ, λ, C − λ), and that of Σq = 1."""
+
+    primal: Array
+    dual: Array
+    level: Array
+
+
+_State = tuple[_Point, Solution, Array, Array]
+
+
+def resolution(array: Array) -> float:
+    """The relative accuracy that the solver aims for in this array's dtype."""
+    return max(float(jnp.finfo(array.dtype).eps), 1e-13)
+
+
+def solve(program: Program, max_steps: Array) -> tuple[Solution, Array]:
+    """The iterate with the least duality gap, and the number of steps taken."""
+    m, n = program.agreements.shape
+    matrix = jnp.pad(program.agreements, ((0, 1), (0, 1)), constant_values=1).at[m, n].set(0)
+
+    def advance(state: _State) -> _State:
+        point, best, steps, idle = state
+        point = _step(program, matrix, point)
+        found, barrier = _solution(program, point), dot(point.primal, point.dual)
+        noise = 2 * found.noise
+        progress = (found.gap < 0.9 * best.gap) | (barrier > 0.01 * best.gap)
+        finished = (found.gap <= noise) & (barrier <= 0.01 * noise)
+        better = found.gap <= jnp.maximum(best.gap, noise)
+        best = jax.tree.map(lambda new, old: jnp.where(better, new, old), found, best)
+        idle = jnp.where(finished, _PATIENCE, jnp.where(progress, 0, idle + 1))
+        return point, best, steps + 1, idle
+
+    start, zero = _start(program), jnp.int32(0)
+    _, best, steps, _ = jax.lax.while_loop(
+        lambda state: (state[2] < max_steps) & (state[3] < _PATIENCE),
+        advance,
+        (start, _solution(program, start), zero, zero),
+    )
+    return best, steps
+
+
+def _start(program: Program) -> _Point:
+    """A point that meets the dual constraints, with products primal·dual of like size."""
+    a, log_prior, theta, tau, row_price, shared_price = program
+    m, n = a.shape
+    q = jnp.full(n, 1 / n, a.dtype)
+    lam = jnp.full(m, jnp.minimum(shared_price / (m + 1), row_price / 2))
+    product = jnp.maximum(2 * lam[0], tau / n)
+    costs = tau * (jnp.log(q) - log_prior) - dot(lam, a)
+    level = product * n - costs.min()
+    kappa, nu = shared_price - lam.sum(), row_price - lam
+    u, xi = product / kappa, product / nu
+    surplus = jnp.maximum(dot(a, q) + xi + u - theta, 1)
+    return _Point(
+        jnp.hstack([q, u, surplus, xi]), jnp.hstack([costs + level, kappa, lam, nu]), level
+    )
+
+
+def _solution(program: Program, point: _Point) -> Solution:
+    """The gap is written as a sum of non-negative terms, so that nothing cancels."""
+    a, log_prior, theta, tau, row_price, shared_price = program
+    m, n = a.shape
+    q, lam = point.primal[:n] / point.primal[:n].sum(), point.dual[n + 1 : n + 1 + m]
+    margins, scores = dot(a, q), dot(lam, a)
+    scores -= scores.max()
+    regrets = jnp.where(tau > 0, jnp.log(q) - jax.nn.log_softmax(log_prior + scores), -scores)
+    hard = row_price >= shared_price
+    u = jnp.where(hard, jnp.maximum(theta - margins.min(), 0), 0)
+    surplus = margins + u - theta
+    rows = jnp.where(hard | (surplus > 0), lam, row_price - lam) * surplus
+    # A shortfall of u may be paid for at its price K, or be read as a solution for θ − u.
+    shared = u * jnp.minimum(abs(shared_price - lam.sum()), lam.sum())
+    noise = resolution(a) * _row_sizes(program, q)
+    return Solution(
+        weights=q,
+        multipliers=lam,
+        gap=abs(dot(q, regrets)) + abs(rows).sum() + shared,
+        noise=resolution(a) * tau + dot(lam, noise),
+        margin=margins.min(),
+        reached=(margins >= theta - _roundings(n) * noise).all(),
+    )
+
+
+def _row_sizes(program: Program, q: Array) -> Array:
+    """The size of the terms in each row's constraint. A discriminant's can be huge on a few."""
+    return jnp.maximum(dot(abs(program.agreements), q), jnp.maximum(abs(program.theta), 1e-3))
+
+
+def _roundings(n_terms: int) -> float:
+    """How many roundings a sum of this many terms may be off by."""
+    return 8 + n_terms**0.5 / 2
+
+
+def _step(program: Program, matrix: Array, point: _Point) -> _Point:
+    """Predicts how far the products primal·dual can fall, then aims at an even share of that."""
+    direction = _newton(program, matrix, point)
+    products = point.primal * point.dual
+    predictor = direction(-products)
+    trial = _moved(point, predictor, 1.0)
+    centring = jnp.clip((dot(trial.primal, trial.dual) / products.sum()) ** 3, 0.01, 1)
+    change = centring * products.mean() - products - predictor.primal * predictor.dual
+    return _moved(point, direction(change), 0.99)
+
+
+def _moved(point: _Point, direction: _Point, fraction: float) -> _Point:
+    """The full step, or `fraction` of the way to the nearest boundary."""
+    fastest = jnp.maximum(-direction.primal / point.primal, -direction.dual / point.dual).max()
+    length = fraction / jnp.maximum(fastest, fraction)
+    return jax.tree.map(lambda value, change: value + length * change, point, direction)
+
+
+def _newton(program: Program, matrix: Array, point: _Point) -> Callable[[Array], _Point]:
+    """Maps a wanted change in the products primal·dual to the Newton direction that gives it."""
+    m, n = program.agreements.shape
+    parts = functools.partial(jnp.split, indices_or_sections=[n + 1, n + 1 + m])
+    (x, surplus, xi), (z, lam, nu) = parts(point.primal), parts(point.dual)
+    gradient = jnp.append(program.tau * (jnp.log(x[:n]) - program.log_prior), program.shared_price)
+    voter_error = dot(jnp.append(lam, -point.level), matrix) + z - gradient
+    row_error = jnp.append(program.theta + surplus - xi, 1) - dot(matrix, x)
+    price_error = program.row_price - lam - nu
+    # Damping keeps rounding errors from driving steps along duplicate rows or voters.
+    damping, row_sizes = 32 * resolution(matrix), _row_sizes(program, x[:n])
+    size = program.tau + dot(lam, row_sizes)
+    voters = program.tau + damping * (size + dot(lam, abs(program.agreements))) / 2
+    solver = saddle_solver(
+        matrix,
+        (z + jnp.append(voters, damping * lam.sum())) / x,
+        jnp.append((surplus + damping * row_sizes) / lam + xi / nu, damping / size),
+    )
+
+    def direction(change: Array) -> _Point:
+        for_x, for_surplus, for_xi = parts(change)
+        rows = for_surplus / lam - (for_xi - xi * price_error) / nu
+        dx, dy = solver(voter_error + for_x / x, row_error + jnp.append(rows, 0))
+        dlam, dnu = dy[:m], price_error - dy[:m]
+        return _Point(
+            jnp.hstack([dx, (for_surplus - surplus * dlam) / lam, (for_xi - xi * dnu) / nu]),
+            jnp.hstack([(for_x - z * dx) / x, dlam, dnu]),
+            -dy[m],
+        )
+
+    return direction

@@ -1,0 +1,1 @@
+"""Pools of voters, made without the rows that will be certified."""

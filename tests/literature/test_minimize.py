@@ -1,0 +1,99 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import avgbound_jax as ab
+
+M = 1000
+RNG = np.random.default_rng(0)
+LABELS = RNG.choice([-1, 1], M)
+OUTPUTS = LABELS[:, None] * np.where(RNG.random((M, 3)) < [0.1, 0.12, 0.2], -1, 1)
+PRIOR = np.array([0.2, 0.3, 0.5])
+
+
+def by_risks(bound, *names):
+    def value(margins, q, _):
+        wrong = (1 - margins) / 2
+        risks = {"G": wrong, "J": wrong**2, "d": 2 * wrong * (1 - wrong)}
+        kl = float(special.rel_entr(q, PRIOR).sum())
+        return bound(*(float(risks[name].mean()) for name in names), kl, M, 0.05)
+
+    return value
+
+
+SMOOTH = {
+    "first_order": by_risks(ab.first_order_bound, "G"),
+    "tandem": by_risks(ab.tandem_bound, "J"),
+    "chebyshev_cantelli": by_risks(ab.chebyshev_cantelli_bound, "G", "J"),
+    "c": by_risks(ab.c_bound, "G", "d"),
+    "joint_c": by_risks(ab.joint_c_bound, "G", "d"),
+    "stochastic_dirichlet": functools.partial(ab.stochastic_dirichlet_bound, prior=PRIOR),
+}
+
+
+def margins_of(weights):
+    return np.clip(LABELS * (OUTPUTS @ np.asarray(weights)), -1, 1)
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_reaches_the_minimum_that_scipy_finds(x64, name):
+    def value(x):
+        q = special.softmax([*x[:2], 0])
+        return float(SMOOTH[name](margins_of(q), q, float(np.exp(x[2]))))
+
+    found = ab.minimize_bound(OUTPUTS, LABELS, name, prior=PRIOR, n_steps=200)
+    q = np.asarray(found.weights)
+    assert found.converged
+    assert found.bound == pytest.approx(SMOOTH[name](margins_of(q), q, float(found.concentration)))
+    search = optimize.minimize(value, [1, 0.5, 3], method="Nelder-Mead", options={"maxfev": 60})
+    assert found.bound <= search.fun * 1.001
+
+
+def test_dirichlet_margin_pays_for_its_threshold(x64):
+    found = ab.minimize_bound(OUTPUTS, LABELS, "dirichlet_margin", prior=PRIOR, n_steps=200)
+    q, settings = np.asarray(found.weights), (float(found.theta), float(found.concentration))
+    again = ab.dirichlet_margin_bound(margins_of(q), q, *settings, 0.05 / 64, prior=PRIOR)
+    assert found.converged
+    assert found.bound == pytest.approx(again)
+    # Following the best voter is a local minimum, above 0.15.
+    assert np.mean(margins_of(q) <= 0) < found.bound < 0.12
+
+
+def test_a_million_rows_give_finite_weights():
+    """Published code returns NaN weights for these risks."""
+    outputs = np.where(np.arange(10**6)[:, None] < [300_000, 350_000, 400_000], -1, 1)
+    found = ab.minimize_bound(outputs.astype(np.int8), np.ones(10**6), "first_order", n_steps=10)
+    np.testing.assert_allclose(found.weights, [1, 0, 0], atol=1e-4)
+    assert found.weights.dtype == np.float32
+    assert found.bound == pytest.approx(0.6045, abs=1e-4)
+
+
+def test_a_batch_with_padding_a_zero_prior_and_failures():
+    mask = np.arange(M) < 750
+    padded = np.where(mask[:, None], OUTPUTS, -LABELS[:, None])
+    outputs = np.stack([OUTPUTS, padded, OUTPUTS * 0, OUTPUTS * 2])
+    learn = functools.partial(
+        ab.minimize_bound, labels=LABELS, prior=np.array([0, 1, 1]), mask=mask
+    )
+    found = jax.device_get(jax.jit(jax.vmap(learn))(outputs))
+    assert found.converged.tolist() == [True, True, False, False]
+    np.testing.assert_allclose(found.weights[0], found.weights[1], atol=1e-6)
+    assert found.weights[0, 0] == 0
+    assert found.bound[2] > 1
+    assert np.isnan([found.bound[3], *found.weights[3]]).all()
+
+
+def test_too_few_steps_are_reported():
+    assert not ab.minimize_bound(OUTPUTS, LABELS, n_steps=2).converged
+
+
+def test_bad_input_is_named():
+    with pytest.raises(ValueError, match="bound must be one of"):
+        ab.minimize_bound(OUTPUTS, LABELS, "second_order")
+    with pytest.raises(ValueError, match="outputs must be -1 or 1 for dirichlet_margin"):
+        ab.minimize_bound(OUTPUTS / 2, LABELS, "dirichlet_margin")
+    with pytest.raises(ValueError, match="steps"):
+        ab.minimize_bound(OUTPUTS, LABELS, n_steps=0)

@@ -1,0 +1,26 @@
+"""Every Python example in the README and the docs runs, and every link leads somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EXAMPLES = {
+    name: "\n".join(re.findall(r"^```python\n(.*?)^```", path.read_text("utf-8"), re.S | re.M))
+    for name, path in PAGES.items()
+}
+
+
+@pytest.mark.parametrize("page", [name for name, code in EXAMPLES.items() if code])
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile(EXAMPLES[page], f"<examples of {page}>", "exec"), {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.S)
+    for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", prose):
+        assert (page.parent / target).exists(), target
