@@ -232,8 +232,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for name, seed in tqdm(jobs, "trials", leave=False, disable=None)
         for line in trial(problems[name], seed, options.families, options.max_rows)
     )
-    as_text = runs["problem"].str.replace(r"^(?=[=+@\t\r-])", "'", regex=True)  # not a formula
-    runs.assign(problem=as_text).to_csv(options.out / "methods.csv", index=False)
+    runs.to_csv(options.out / "methods.csv", index=False)
     report(runs)
     draw(runs, options.out / "methods.png")
 

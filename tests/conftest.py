@@ -6,6 +6,8 @@ import jax
 import numpy as np
 import pytest
 
+os.environ.pop("TQDM_DISABLE", None)  # Some tests look for progress bars.
+
 # Tests compile much and compute little.
 jax.config.update("jax_disable_most_optimizations", True)
 

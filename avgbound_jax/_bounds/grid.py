@@ -72,7 +72,7 @@ def bound_grid(
         )
     checks.rank("kl", kl)
     if bins is None:
-        largest = 16_384 if isinstance(n_draws, jax.core.Tracer) else float(np.max(n_draws))
+        largest = 16_384 if isinstance(n_draws, jax.core.Tracer) else np.asarray(n_draws).max()
         bins = 512 * math.ceil(24 * math.sqrt(max(largest, 1000)) / 512)
     checks.count("bins", bins)
     return _binned(margins, rows, kl, thetas, sizes, delta, bins)

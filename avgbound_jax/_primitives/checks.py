@@ -136,6 +136,7 @@ def mask(value: ArrayLike | None, n_rows: int) -> Array:
     length("mask", value, n_rows, "row")
     if jnp.asarray(value).dtype != bool:
         raise TypeError("mask must be boolean, True for the rows that count")
-    if not isinstance(value, jax.core.Tracer) and not np.any(value):
-        raise ValueError("mask must keep at least one row")
+    with jax.ensure_compile_time_eval():  # A concrete mask may be closed over by a trace.
+        if not isinstance(value, jax.core.Tracer) and not np.any(value):
+            raise ValueError("mask must keep at least one row")
     return jnp.asarray(value)

@@ -67,3 +67,9 @@ def test_best_bound_beats_the_papers_n():
 def test_a_full_bin_does_not_saturate(precision, m):
     margins = -np.ones(m, precision)
     assert ab.bound_grid(ab.exact_averaging_bound, margins, 0.0, THETAS[:1], SIZES[:1]) >= 1
+
+
+def test_arrays_closed_over_by_a_trace():
+    sizes, mask = jax.numpy.array([1, 2]), jax.numpy.arange(300) < 100
+    grid = functools.partial(ab.bound_grid, ab.exact_averaging_bound, mask=mask)
+    assert jax.eval_shape(lambda t: grid(t, 0.1, THETAS, sizes), SPREAD).shape == (4, 2)

@@ -7,10 +7,8 @@ import study
 
 def test_a_small_study_writes_its_results_and_resumes(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"size": rng.normal(size=200), "colour": rng.choice(["a", "b"], 200)})
-    table.assign(label=np.digitize(table["size"], [-0.3, 1])).to_csv(
-        tmp_path / "=$x_$.csv", index=False
-    )
+    table = pd.DataFrame({"size": rng.integers(4, size=200), "colour": rng.choice(["a", "b"], 200)})
+    table.assign(label=table["size"].clip(1)).to_csv(tmp_path / "=$x_$.csv", index=False)
     out = tmp_path / "out"
     monkeypatch.setattr("sys.argv", ["study.py", f"--data={tmp_path}", f"--out={out}", "--seeds=1"])
     study.main()

@@ -44,6 +44,7 @@ def test_every_field_survives_as_strict_json(cert, path):
         strength=4.0,
         slope=0.7,
         radius=0.0,
+        digest="0a",
         counts=integers,
         posterior=floats,
         n_trials=256,

@@ -60,6 +60,22 @@ def test_lowers_for_cuda_and_tpu(name):
     lower(lambda traced: function(**traced, **fixed), {name: TRACED[name] for name in needed})
 
 
+@pytest.mark.parametrize("name", [name for name in PURE if name != "sweep"])
+def test_arguments_may_be_closed_over_by_a_trace(name):
+    """Concrete arrays are checked on the host, where any JAX operation would give a tracer."""
+    function, fixed = getattr(ab, name), FIXED.get(name, {})
+    parameters = inspect.signature(function).parameters
+    given = {n: TRACED[n] for n, p in parameters.items() if p.default is p.empty and n not in fixed}
+    given |= {
+        n: np.float32(0.1) for n in ("delta", "disagreement", "gibbs", "noise") if n in parameters
+    }
+    given |= {
+        n: v for n, v in (("prior", np.ones(3)), ("mask", np.ones(8, bool))) if n in parameters
+    }
+    arrays = jax.device_put(given)
+    assert jax.tree.leaves(jax.eval_shape(lambda: function(**arrays, **fixed)))
+
+
 def test_a_sweep_lowers_for_cuda_and_tpu():
     def trial(key):
         return ab.gibbs(*ab.toy_problem(key, 8, 3), 0.1).weights
