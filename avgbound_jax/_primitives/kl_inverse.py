@@ -4,8 +4,8 @@ Both directions solve one equation. With ā = 1 − a and 1 − b = ā·e^(−u)
 
     kl(a‖b) = ā·u − a·ln(1 + ā(1 − e^(−u))/a),
 
-which is convex in u and nearly straight, so a few steps of Halley's method reach full precision.
-The lower inverse swaps a and ā.
+which is convex in u and nearly straight, so two steps of Householder's fourth-order method reach
+full precision. The lower inverse swaps a and ā.
 """
 
 import jax
@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from avgbound_jax._primitives import checks
 
-_HALLEY_STEPS = 3
+_STEPS = 2
 
 
 def kl_inverse(rate: ArrayLike, budget: ArrayLike) -> Array:
@@ -54,17 +54,24 @@ def _floor(like: Array) -> float:
     return float(jnp.finfo(like.dtype).tiny) ** 0.45
 
 
+def _rise(u: Array) -> Array:
+    """1 − e^(−u), in half the time that XLA takes for `expm1`."""
+    half = jnp.tanh(u / 2)
+    return 2 * half / (1 + half)
+
+
 def _solve(a: Array, rest: Array, budget: Array) -> Array:
     """The u ≥ 0 at which the divergence equals `budget`; `rest` is 1 − a."""
     floor = _floor(a)
     a, rest, c = jnp.maximum(a, floor), jnp.maximum(rest, floor), jnp.clip(budget, floor, 1e4)
     u = (c + jnp.minimum(jnp.sqrt(2 * a * rest) * jnp.sqrt(c), jnp.sqrt(a) * rest)) / rest
-    for _ in range(_HALLEY_STEPS):
-        gap = -rest * jnp.expm1(-u)
+    for _ in range(_STEPS):
+        gap = rest * _rise(u)
         b = a + gap
-        newton = (rest * u - a * jnp.log1p(gap / a) - c) * b / gap
-        bend = a / b * (rest - gap) / gap
-        step = newton / jnp.maximum(1 - newton * bend / 2, 0.5)
+        newton = (rest * u - a * jnp.log1p(gap / a) - c) / gap  # Newton's step, over b.
+        bend = newton * a * (rest - gap)
+        scale = (gap - bend / 2) / jnp.maximum(gap - bend * (1 + newton * (2 - b) / 6), gap / 4)
+        step = newton * b * scale
         u -= jnp.clip(step, -u, u / 2)  # Limits steps made of rounding noise, at tiny budgets.
     return jnp.where(budget == 0, 0, u)
 
@@ -74,7 +81,7 @@ def _slopes(a: Array, rest: Array, budget: Array) -> tuple[Array, Array]:
     eps = jnp.finfo(a.dtype).eps
     a, rest = jnp.maximum(a, _floor(a)), jnp.maximum(rest, _floor(a))
     u = _solve(a, rest, jnp.maximum(budget, eps**2))
-    gap = -rest * jnp.expm1(-u)
+    gap = rest * _rise(u)
     by_budget = (a + gap) * rest * jnp.exp(-u) / gap
     return by_budget * (u + jnp.log1p(gap / a)), by_budget
 
@@ -82,7 +89,7 @@ def _slopes(a: Array, rest: Array, budget: Array) -> tuple[Array, Array]:
 @jax.custom_jvp
 @jax.jit
 def _upper(rate: Array, budget: Array) -> Array:
-    return jnp.minimum(rate - (1 - rate) * jnp.expm1(-_solve(rate, 1 - rate, budget)), 1)
+    return jnp.minimum(rate + (1 - rate) * _rise(_solve(rate, 1 - rate, budget)), 1)
 
 
 @jax.custom_jvp
