@@ -17,12 +17,10 @@ def recount(
     def split(weights: Floats) -> tuple[Floats, Floats]:
         """The true class's share, and (rows, classes) the rivals' shares."""
         if votes.kind == "hard":
-            shares = np.zeros((len(labels), votes.n_classes))
-            np.add.at(
-                shares,
-                (np.arange(len(labels))[:, None], values),
-                weights[None].repeat(len(labels), 0),
-            )
+            cells = np.arange(len(labels))[:, None] * votes.n_classes + values
+            size = len(labels) * votes.n_classes
+            shares = np.bincount(cells.ravel(), np.tile(weights, len(labels)), size)
+            shares = shares.reshape(len(labels), -1)
         else:
             shares = np.einsum("ijc,j->ic", chances, weights)
         true = np.arange(shares.shape[1]) == labels[:, None]

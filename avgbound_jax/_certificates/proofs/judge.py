@@ -54,13 +54,8 @@ class Judge:
         return sums
 
     def candidates(self, sums: Sums) -> Iterator[Candidate]:
-        table, budget, q, p, m = (
-            self.table,
-            self.budget,
-            self.weights,
-            self.prior,
-            int(sums["rows"]),
-        )
+        table, budget, q, p = self.table, self.budget, self.weights, self.prior
+        m = int(sums["rows"])
         if "prior" in budget:
             yield by_counting("prior", q, int(sums["errors"]), m, share=budget["prior"])
         if "tails" in sums:

@@ -151,8 +151,8 @@ class HardVotes(Votes):
         return self._voter_errors(rows).view(np.uint8).astype(np.float64)
 
     def _rivals(self, rows: Rows, weights: Floats) -> Floats:
-        if self.n_classes <= 2:
-            return super()._rivals(rows, weights)
+        if self.n_classes <= 2:  # Unlike a matrix product, einsum makes no float64 copy.
+            return np.einsum("ij,j", self._voter_errors(rows).view(np.uint8), weights)[:, None]
         choices = self._choices(rows)
         starts = np.arange(0, choices.size + 1, self.n_voters, dtype=np.int32)
         shape = len(choices), min(self.n_classes, self.n_voters + 1)
@@ -167,6 +167,10 @@ class HardVotes(Votes):
         present = np.union1d(values, labels)
         classes = tuple(present.tolist())
         return HardVotes(values, present.searchsorted(labels), len(classes), None, classes)
+
+    def _blocks(self) -> Iterator[slice]:
+        """Two classes take a byte an entry, and threads wait less for each other on long blocks."""
+        return inputs.blocks(self.n_rows, self._width // (8 if self.n_classes <= 2 else 1) + 16)
 
     def _choices(self, rows: Rows) -> NDArray[np.int32]:
         """0 where a voter is right, and otherwise 1 plus its rival's number, which is below M."""
