@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -31,12 +32,22 @@ def capped(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def choices(results: pd.DataFrame) -> pd.DataFrame:
-    """For each split, the test error of the classical vote that each criterion picks."""
+    """For each split, the test error of the classical vote that each criterion picks.
+
+    The broad votes leave out those that one good stump dominates.
+    """
+
+    def picked(votes: pd.DataFrame) -> pd.DataFrame:
+        splits = votes.assign(least_margin=-votes.least_margin).groupby(["table", "seed"])
+        return pd.DataFrame(
+            {label: splits[name].idxmin().map(votes.test_error) for name, label in CRITERIA.items()}
+        )
+
     votes = results[results.part.isin(["methods", "rounds", "candidates"])]
     votes = votes[~votes.method.isin(["learn", "random forest"])]
-    splits = votes.assign(least_margin=-votes.least_margin).groupby(["table", "seed"])
-    return pd.DataFrame(
-        {label: splits[name].idxmin().map(votes.test_error) for name, label in CRITERIA.items()}
+    narrow = (votes.method == "Gibbs") | ((votes.part == "rounds") & (votes.setting < 10))
+    return pd.concat(
+        {"all votes": picked(votes), "broad votes": picked(votes[~narrow])}, names=["among"]
     )
 
 
@@ -71,15 +82,14 @@ def summary(results: pd.DataFrame) -> str:
         groups = capped(results[results.part == part]).groupby(list(by), sort=False)
         return groups[["kl", *NAMES]].mean().dropna(axis=1, how="all")
 
-    picked = choices(results).groupby("table").mean()
+    picked = choices(results)
     sections = {
         "Methods, mean over tables": over("methods", "method"),
         "Methods, by table": over("methods", "table", "method"),
         "AdaBoost by rounds": over("rounds", "setting"),
         "Votes drawn from AdaBoost's 100 rounds, by size": over("draws", "setting"),
-        "Test error of the vote that each criterion picks": pd.concat(
-            [picked, picked.agg(["mean"])]
-        ),
+        "Test error of the vote that each criterion picks": picked.groupby("among").mean(),
+        "The same, by table": picked.groupby(["among", "table"]).mean(),
         "Each tightening in turn": ladder(results).mean().to_frame("mean bound"),
         "Rows needed to beat the majority class": crossings(results),
     }
@@ -94,7 +104,7 @@ def draw_figures(results: pd.DataFrame, folder: Path) -> None:
         _by_table(capped(results), panel).savefig(folder / f"{name}.png", dpi=80)
     for name, frame, label in (
         ("choices", choices(results), "test error"),
-        ("tightenings", ladder(results), "bound"),
+        ("tightenings", ladder(results).assign(among=""), "bound"),
     ):
         figure = _by_table(frame.reset_index(), _columns)
         figure.supylabel(label)
@@ -147,9 +157,13 @@ def _sizes(axis: Axes, frame: pd.DataFrame) -> None:
     _errorbar(axis, learned, "n_rows", "certificate", label="learn", color="C3")
     axis.axhline(frame.majority_error.mean(), color="k", linestyle=":", label="majority class")
     axis.set(xscale="log", xlabel="rows m")
+    axis.tick_params(which="minor", labelbottom=False)
 
 
 def _columns(axis: Axes, frame: pd.DataFrame) -> None:
-    values = frame.drop(columns=["table", "seed"])
-    axis.errorbar(range(values.shape[1]), values.mean(), values.std().fillna(0), fmt="o")
-    axis.set_xticks(range(values.shape[1]), values.columns, rotation=35, ha="right")
+    series = frame.set_index(["table", "seed", "among"])
+    places = np.arange(series.shape[1])
+    for index, (label, values) in enumerate(series.groupby("among")):
+        spread = values.std().fillna(0)
+        axis.errorbar(places + index / 6, values.mean(), spread, fmt=".", capsize=3, label=label)
+    axis.set_xticks(places, series.columns, rotation=35, ha="right")
