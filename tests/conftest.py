@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -8,8 +9,13 @@ import pytest
 
 os.environ.pop("TQDM_DISABLE", None)  # Some tests look for progress bars.
 
-# Tests compile much and compute little.
+# Tests compile much and compute little. XLA's older code generator compiles faster, but XLA aborts
+# on a flag that it does not know, so only a release known to have it gets it.
 jax.config.update("jax_disable_most_optimizations", True)
+USUAL_COMPILER = {}
+if jax.__version_info__[:2] == (0, 10):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    USUAL_COMPILER = {"xla_cpu_use_fusion_emitters": True}
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -50,8 +56,8 @@ def shared():
 
 
 @pytest.fixture
-def optimised():
+def users_jit():
     """Compiles as users do, for tests of what the compiler makes of the code."""
     jax.config.update("jax_disable_most_optimizations", False)
-    yield
+    yield functools.partial(jax.jit, compiler_options=USUAL_COMPILER)
     jax.config.update("jax_disable_most_optimizations", True)

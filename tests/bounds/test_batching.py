@@ -2,7 +2,6 @@
 
 import jax
 import numpy as np
-import pytest
 
 import avgbound_jax as ab
 
@@ -20,11 +19,10 @@ def figures(margins, weights, kl):
     }
 
 
-@pytest.mark.usefixtures("optimised")
-def test_vmap_matches_a_loop():
+def test_vmap_matches_a_loop(users_jit):
     rng = np.random.default_rng(0)
     batch = rng.uniform(-0.1, 1, (9, 5000)), rng.random((9, 3000)) ** 8, rng.uniform(0.1, 1, 9)
-    together = jax.jit(jax.vmap(figures))(*batch)
+    together = users_jit(jax.vmap(figures))(*batch)
     for index, problem in enumerate(zip(*batch, strict=True)):
         for name, alone in jax.jit(figures)(*problem).items():
             np.testing.assert_allclose(together[name][index], alone, rtol=1e-4, err_msg=name)
