@@ -3,9 +3,10 @@
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+import narwhals
 import numpy as np
 
 from avgbound_jax import _cells, _dates
@@ -113,11 +114,31 @@ class Column:
         return np.array(found, object)[places]
 
 
+def is_frame(table: Any) -> bool:
+    """Whether `table` is a DataFrame of pandas or polars, or a table of Arrow."""
+    return narwhals.dependencies.is_into_dataframe(table)
+
+
 def columns_of(table: Any, names: Sequence[str] | None = None) -> list[Column]:
     """The columns of an array or a DataFrame, under `names` or else their own."""
+    if is_frame(table) and not hasattr(table, "iloc"):
+        frame = narwhals.from_native(table, eager_only=True)
+        named = zip(names or frame.columns, frame.iter_columns(), strict=True)
+        return [_series_column(name, series) for name, series in named]
     found = arrays.split(table)
     names = names or arrays.column_names(table) or [f"column {j}" for j in range(len(found))]
     return [column_of(name, values) for name, values in zip(names, found, strict=True)]
+
+
+def _series_column(name: str, series: Any) -> Column:
+    """A column of polars or Arrow, read as the same column of pandas would be."""
+    if series.dtype.is_numeric() or series.dtype.is_temporal():
+        return column_of(name, series.to_numpy())
+    column = column_of(name, np.fromiter(series.to_list(), object, len(series)))
+    if series.dtype == narwhals.Boolean:
+        return replace(column, kind="number")
+    declared = series.dtype in (narwhals.Categorical, narwhals.Enum)
+    return replace(column, kind="category") if declared else column
 
 
 def column_of(name: str, cells: Any) -> Column:

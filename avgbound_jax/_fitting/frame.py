@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import narwhals
 import numpy as np
 
 from avgbound_jax._fitting import features as types
-from avgbound_jax._fitting.columns import EVERY_ROW, Column, Note, Rows
+from avgbound_jax._fitting.columns import EVERY_ROW, Column, Note, Rows, is_frame
 from avgbound_jax._fitting.features import Feature
 from avgbound_jax._types import Floats
 
@@ -97,4 +98,6 @@ def read_new_frame(
 
 
 def _take(raw: Any, rows: Rows) -> Any:
-    return None if raw is None else raw.iloc[rows] if hasattr(raw, "iloc") else raw[rows]
+    if raw is None or hasattr(raw, "iloc"):
+        return None if raw is None else raw.iloc[rows]
+    return narwhals.from_native(raw)[rows].to_native() if is_frame(raw) else raw[rows]
