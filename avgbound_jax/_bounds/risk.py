@@ -23,13 +23,16 @@ _RATES: dict[str, Callable[[Any, Any], tuple[Any, Any]]] = {
     "not_selected_and_right": lambda wrong, selected: (True, wrong | ~selected),
 }
 
+_JOINT_WITH_CLASS = {"in_class_and_wrong": 0.0, "not_in_class_and_right": 0.5}
+"""Error rates over all rows, in which a row of another class stands at this wrong weight."""
+
 
 class Rate(NamedTuple):
     """What one method bounds from above. A lower bound is an upper bound on the complement.
 
     Attributes:
         name: its condition and its loss.
-        label: the true class of the rows that it counts; None is every class.
+        label: the true class of the rows that it is about; None is every class.
         predicted: selects the rows where this class wins or ties.
         lead: selects the rows where the top class leads the next by this much.
     """
@@ -41,11 +44,21 @@ class Rate(NamedTuple):
 
     @property
     def selects(self) -> bool:
-        return self.name != "error"
+        return self.name != "error" and self.others is None
+
+    @property
+    def others(self) -> float | None:
+        """The wrong weight of the rows of other classes; None if they are not counted."""
+        return _JOINT_WITH_CLASS.get(self.name)
+
+    @property
+    def counted_class(self) -> Label | None:
+        """The class whose rows alone are counted; None counts every row."""
+        return self.label if self.others is None else None
 
     def outcomes(self, wrong: Any, selected: Any) -> tuple[Any, Any]:
         """Which rows meet the condition, and which of them are a loss."""
-        return _RATES[self.name](wrong, selected)
+        return _RATES[self.name if self.selects else "error"](wrong, selected)
 
     def wrong_weight(self, slack: Any = LEAD_SLACK) -> Any:
         """The least wrong weight at which the loss occurs, for the averaging bound."""
@@ -53,7 +66,7 @@ class Rate(NamedTuple):
             return 0.5
         if self.name == "selected_and_wrong":
             return (1 + self.lead) / 2 - slack
-        return (1 - self.lead) / 2
+        return (1 - max(self.lead, slack)) / 2  # A lead within the slack may be a tie.
 
 
 class _Kind(NamedTuple):
@@ -135,18 +148,21 @@ class Risk:
 ERROR = Risk("error")
 
 
-def rates_of(risk: Risk, by_selection: bool) -> list[Rate]:
+def rates_of(risk: Risk, by_selection: bool, grouped: bool = False) -> list[Rate]:
     """The rates that make up a risk. They take equal shares of its δ.
 
     Args:
         risk: a risk whose classes are known.
         by_selection: whether the selected rows are independent draws, as they are for a vote that
-            was fixed in advance, on rows that are not grouped.
+            was fixed in advance.
+        grouped: whether the units are groups. No condition then selects independent draws.
     """
+    if risk._condition == "label" and grouped:
+        return [Rate(name, label) for label in risk._class_costs for name in _JOINT_WITH_CLASS]
     if risk._condition in (None, "label"):
         return [Rate(label=label) for label in risk._class_costs] or [Rate()]
     names = ["selected_and_wrong", "not_selected_and_right"]
-    if by_selection:
+    if by_selection and not grouped:
         names = ["error_if_selected"] + ["not_selected"] * (risk.lead is not None)
     return [Rate(name, None, next(iter(risk.classes), None), risk.lead) for name in names]
 
@@ -159,12 +175,18 @@ def combined(risk: Risk, rates: Sequence[Rate], values: Sequence[Any]) -> tuple[
     """
     if not rates[0].selects:
         costs = list(risk._class_costs.values()) or [1]
+        if rates[0].others is not None:
+            values = list(map(_wrong_share, values[::2], values[1::2]))
         return sum(cost * value for cost, value in zip(costs, values, strict=True)), None
     answered = None if risk.lead is None else 1 - values[-1]
     if rates[0].name == "error_if_selected":
         return values[0], answered
-    wrong, right = values[0], 1 - values[1]
-    return wrong / (wrong + right), answered
+    return _wrong_share(*values), answered
+
+
+def _wrong_share(wrong: Any, not_right: Any) -> Any:
+    """A/(A + B), from the two joint rates A and 1 − B."""
+    return wrong / (wrong + (1 - not_right))
 
 
 def require_in_sample(risk: Risk) -> None:

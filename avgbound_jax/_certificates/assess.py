@@ -52,7 +52,7 @@ class Assessment(NamedTuple):
 
 def part_claims(claim: Claim, risk: Risk, n_risks: int = 1) -> list[Claim]:
     """A claim for each rate of a risk. Risks divide δ equally, and so do the rates of each."""
-    rates = rates_of(risk, by_selection=claim.plan == "prior" and not claim.grouped)
+    rates = rates_of(risk, by_selection=claim.plan == "prior", grouped=claim.grouped)
     delta = claim.delta / (n_risks * len(rates))
     return [dataclasses.replace(claim, delta=delta, rate=rate) for rate in rates]
 
@@ -61,7 +61,7 @@ def count_rows(
     claim: Claim, methods: Sequence[Method], votes: Any, counted: Integers | None = None
 ) -> Sums:
     """The methods' sums over the `counted` rows, or all of them. They add up across batches."""
-    votes, counted = units(votes, claim.rate.label, counted)
+    votes, counted = units(votes, claim.rate.counted_class, counted)
 
     def count(rows: Rows) -> Sums:
         block = Block(claim, votes, rows)
@@ -74,11 +74,11 @@ def count_pool(claim: Claim, methods: Sequence[Method], votes: Any) -> Sums:
     """The sums that do not depend on the vote, each counted once."""
     counters = {method.count_pool for method in methods if method.count_pool}
     if counters:
-        votes, rows = units(votes, claim.rate.label, None)
+        votes, rows = units(votes, claim.rate.counted_class, None)
         if rows is not None and not len(rows):
             return {}
-        votes = votes if claim.rate.label is None else votes._only(rows)
-    return _merged(count(votes, claim.prior) for count in counters)
+        votes = votes if claim.rate.counted_class is None else votes._only(rows)
+    return _merged(count(votes, claim.prior, claim.rate) for count in counters)
 
 
 def candidates(claim: Claim, methods: Sequence[Method], sums: Sums) -> Iterator[Candidate]:

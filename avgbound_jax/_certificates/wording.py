@@ -46,11 +46,23 @@ def figure(risk: Risk | None, bound: float) -> str:
     return rounded(bound) if risk and risk.costs else percent_up(bound)
 
 
-def claim(risk: Risk | None, bound: float, answered: float | None, grouped: bool) -> str:
+def claim(
+    risk: Risk | None,
+    bound: float,
+    answered: float | None,
+    grouped: bool,
+    parts: Sequence[Part] | None = None,
+) -> str:
     """What is bounded, and by how much."""
     rows = "rows of new groups" if grouped else "new rows"
     if risk is None:
         return f"this vote errs on at most {percent_up(bound)} of {rows}"
+    if grouped and any(part.rate == "error" and part.label is not None for part in parts or ()):
+        return (
+            f"for this vote, {risk} is at most {figure(risk, bound)} when a class's error is "
+            "taken within each new group that has the class and then averaged (the error on a "
+            "random row of the class may be far higher)"
+        )
     text = f"for this vote on {rows}, {risk} is at most {figure(risk, bound)}"
     if answered is not None:
         text += f", and it answers at least {percent_down(answered)} of those rows"
@@ -63,19 +75,21 @@ def class_counts(parts: Sequence[Part], unit: str) -> list[str]:
         f"{counted(part.n_units, unit)} of class {part.label!r}"
         + f" (error at most {percent_up(part.bound)})" * (len(parts) > 1)
         for part in parts
-        if part.label is not None and (len(parts) <= _CLASSES_SHOWN or not part.n_units)
+        if part.rate == "error"
+        and part.label is not None
+        and (len(parts) <= _CLASSES_SHOWN or not part.n_units)
     ]
     return [f"It counts {listed(shown)}."] * bool(shown)
 
 
-def assumptions(risk: Risk, every_lead: bool) -> list[str]:
+def assumptions(risk: Risk, every_lead: bool, grouped: bool = False) -> list[str]:
     """What a risk assumes beyond independent units that the voters never saw."""
     if risk.from_rows:
         return [
             "The classes were read from these rows, so it says nothing of a class that they lack."
         ]
     if risk._condition == "label":
-        return []
+        return ["The groups must not have been drawn class by class."] * grouped
     notes = ["The rows must not have been drawn class by class."]
     if every_lead and risk.lead is not None:
         notes.append("The bounds for these weights hold for every lead at once.")

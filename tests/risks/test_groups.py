@@ -30,9 +30,33 @@ def test_a_fixed_vote_has_the_kl_bound_on_the_groups_means():
     assert cert.bound == pytest.approx(by_hoeffding(WRONG, GROUPS, 0.05))
     assert f"300 rows in {len(set(GROUPS))} groups" in str(cert)
     assert "Clopper-Pearson" not in str(cert)
-    rows = LABELS == 1
+
+
+def test_a_class_s_error_rests_on_joint_rates():
+    most = by_hoeffding(WRONG & (LABELS == 1), GROUPS, 0.025)
+    least = 1 - by_hoeffding(WRONG | (LABELS != 1), GROUPS, 0.025)
     cert = ab.certify(VOTES, risk=risks.class_error(1))
-    assert cert.bound == pytest.approx(by_hoeffding(WRONG[rows], GROUPS[rows], 0.05))
+    assert cert.bound == pytest.approx(most / (most + least))
+    assert cert.sample_error == pytest.approx(WRONG.mean())
+    assert "class by class" in str(cert)
+    ab.verify(cert, VOTES)
+
+
+@pytest.mark.parametrize("kind", ["hard", "real", "out of bag"])
+@pytest.mark.parametrize("weights", [None, [1, 0, 0], [1, 1, 1.01], [1.1, 2.3, 2.71]])
+def test_a_class_that_crowds_into_a_few_hard_groups_is_not_averaged_away(kind, weights):
+    """One group in eight is all of class 1, and is missed. The others have one easy row of it."""
+    groups, place = np.divmod(np.arange(4000 * 8), 8)
+    hard = groups % 8 == 0
+    labels = np.where(hard | (place == 0), 1, -1)
+    said = np.where(hard, -1, labels)[:, None].repeat(3, 1)
+    heldout = np.ones(said.shape, bool) if kind == "out of bag" else None
+    make = ab.real_votes if kind == "real" else ab.hard_votes
+    votes = make(said, labels, groups=groups, heldout=heldout)
+    cert = ab.certify(votes, weights, risk=risks.class_error(1))
+    assert cert.sample_risk == pytest.approx(8 / 15)  # The groups' own errors average 1/8.
+    assert 8 / 15 < cert.bound <= (1 if kind == "out of bag" else 0.7)
+    ab.verify(cert, votes)
 
 
 def test_false_discoveries_rest_on_joint_rates_even_for_a_fixed_vote():

@@ -13,6 +13,14 @@ slow = pytest.mark.slow
 ONE, COUNTS, LEADER = np.eye(12)[11], np.r_[np.zeros(9), 1, 1, 1], np.r_[np.ones(11), 12.3]
 
 
+@pytest.mark.parametrize("weights", [None, pytest.param(np.ones(400), marks=slow)])
+def test_a_lead_below_the_rounding_error_answers_no_tie(weights):
+    outputs = np.ones((300, 400), np.float32)
+    outputs[:100, ::2] = -1
+    found = ab.certified_bound(outputs, np.ones(300), weights, risk=risks.selective_error(2e-6))
+    assert 0.3 < found.answered < 2 / 3
+
+
 @pytest.mark.parametrize(
     ("kind", "out_of_bag", "risk", "votes_of"),
     [

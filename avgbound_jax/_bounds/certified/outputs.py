@@ -57,7 +57,8 @@ class LabelledOutputs:
         tolerance, selected = tie_tolerance(weights), None
         if self.rate.lead is not None:
             top, _ = jax.lax.top_k(class_weights(self.outputs, weights, self.n_classes), 2)
-            selected = top[:, 0] - top[:, 1] >= self.rate.lead - lead_slack(weights)
+            gaps = top[:, 0] - top[:, 1]
+            selected = (gaps >= self.rate.lead - lead_slack(weights)) & (gaps > tolerance)
         elif self.rate.predicted is not None:
             labels = jnp.full_like(self.labels, float(self.rate.predicted))
             selected = dataclasses.replace(self, labels=labels).leads(weights) >= -tolerance
@@ -82,7 +83,7 @@ class LabelledOutputs:
 
 
 def lead_slack(weights: Array) -> float:
-    """By how much a vote may fall short of a lead and still answer."""
+    """By how much a vote may fall short of a lead and still answer, unless it ties."""
     return max(LEAD_SLACK, tie_tolerance(weights))
 
 

@@ -52,11 +52,13 @@ def _wanted(cert: Certificate) -> list[_Wanted]:
     risk = cert.risk or ERROR
     if risk.name == "error":
         return [_Wanted("error")]
-    if risk.name == "cost":
-        pairs = zip(risk.classes, risk.costs, strict=True)
-        return [_Wanted("error", label, cost) for label, cost in pairs if cost > 0]
     if risk.name not in _SERVING:
-        return [_Wanted("error", label, 1 / len(risk.classes)) for label in risk.classes]
+        costs = risk.costs or [1 / len(risk.classes)] * len(risk.classes)
+        # With groups, a class's "error" is the mean of the groups' own errors, and is worded so.
+        joint = cert.n_groups is not None and any(part.rate != "error" for part in cert.parts or ())
+        rates = ("in_class_and_wrong", "not_in_class_and_right") if joint else ("error",)
+        pairs = zip(risk.classes, costs, strict=True)
+        return [_Wanted(rate, label, cost) for label, cost in pairs if cost > 0 for rate in rates]
     if cert.plan != "prior" or cert.n_groups is not None:
         return [_Wanted("selected_and_wrong"), _Wanted("not_selected_and_right")]
     return [_Wanted("error_if_selected"), _Wanted("not_selected")][: 1 + (risk.lead is not None)]
@@ -87,8 +89,9 @@ def _check_parts(cert: Certificate, parts: Sequence[Part]) -> None:
 
 def _check_total(cert: Certificate, parts: Sequence[Part]) -> None:
     bounds, rate = [part.bound for part in parts], parts[0].rate
-    if rate == "selected_and_wrong":
-        total = bounds[0] / (bounds[0] + (1 - bounds[1])) if bounds[1] < 1 else 1.0
+    if rate in ("selected_and_wrong", "in_class_and_wrong"):
+        pairs = zip(_wanted(cert)[::2], bounds[::2], bounds[1::2], strict=True)
+        total = math.fsum(w.cost * (a / (a + (1 - b)) if b < 1 else 1.0) for w, a, b in pairs)
     elif rate == "error_if_selected":
         total = bounds[0]
     else:

@@ -48,7 +48,7 @@ def read(
 
 def _count(block: Recount, table: ShareTable) -> Sums:
     piece = block.cert
-    sums = {"errors": block.errs(piece.weights).sum()}
+    sums = {"errors": block.n_errors()}
     if piece.parts:
         counted = block.total(*block.rate())
         sums |= {"rate": counted["loss"], "units": counted["rows"]}

@@ -9,7 +9,10 @@ from avgbound_jax._certificates.audit.errors import require
 from avgbound_jax._certificates.certificate import Certificate
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.tally import Sums
-from avgbound_jax._types import Floats
+from avgbound_jax._types import Floats, Mask
+
+_OTHER_CLASSES = {"in_class_and_wrong": 0.0, "not_in_class_and_right": 0.5}
+"""In a joint rate of one class, the rows of the others are all right, or all tied."""
 
 
 class Recount:
@@ -38,16 +41,30 @@ class Recount:
         """The true class's weight in the vote, and (rows, classes) the rivals' weights."""
         totals = self.class_weights(weights)
         true = np.arange(totals.shape[1]) == self.labels[:, None]
-        return totals[true], np.where(true, 0, totals)
+        own, rivals = totals[true], np.where(true, 0, totals)
+        if (wrong := _OTHER_CLASSES.get(rate_name(self.cert))) is not None:
+            others = self.of_other_classes()
+            own[others], rivals[others] = 1 - wrong, 0
+            rivals[others, 0] = wrong
+        return own, rivals
+
+    def of_other_classes(self) -> Mask:
+        return ~_is_of_class(self.cert, self.votes)[self.labels]
 
     def errs(self, weights: Floats, radius: float = 0) -> Floats:
         own, rivals = self.split(weights)
         return 1.0 * (own - rivals.max(1) <= radius + self.votes._tolerance)
 
+    def n_errors(self) -> float:
+        """How many rows the vote gets wrong, whatever rate the certificate is about."""
+        totals = self.class_weights(self.cert.weights)
+        true = np.arange(totals.shape[1]) == self.labels[:, None]
+        return (totals[true] - np.where(true, 0, totals).max(1) <= self.votes._tolerance).sum()
+
     def rate(self) -> tuple[Floats, Floats | float]:
         """The rows' losses under the certificate's one part, and which rows meet its condition."""
         wrong, name = self.errs(self.cert.weights), rate_name(self.cert)
-        if name == "error":
+        if name == "error" or name in _OTHER_CLASSES:
             return wrong, 1
         selected = self._selected()
         if name == "error_if_selected":
@@ -85,12 +102,18 @@ def averaging_terms(cert: Certificate, table: ShareTable) -> tuple[ShareTable, f
 
 
 def unit_weights(cert: Certificate, votes: Votes, kept: Floats) -> Floats:
-    """What each row adds to the count: 1 for a kept row of the class, or for a group of them."""
-    if cert.parts and (label := cert.parts[0].label) is not None:
-        kept = kept * np.array([name == label for name in votes._spelled])[votes._labels]
+    """What each row adds to the count: 1 for a kept row that counts, or for a group of them."""
+    if cert.parts and cert.parts[0].label is not None and rate_name(cert) == "error":
+        kept = kept * _is_of_class(cert, votes)[votes._labels]
     if votes._groups is None:
         return kept
     return kept / np.bincount(votes._groups, kept).clip(1)[votes._groups]
+
+
+def _is_of_class(cert: Certificate, votes: Votes) -> Mask:
+    """(classes,): which class the certificate's one part is about."""
+    assert cert.parts
+    return np.array([name == cert.parts[0].label for name in votes._spelled])
 
 
 def errors(block: Recount, table: ShareTable) -> Sums:
@@ -136,6 +159,8 @@ def pairs(block: Recount, table: ShareTable) -> Sums:
     values, labels = block.values, block.labels
     hard = block.votes.kind == "hard"
     right = values == labels[:, None] if hard else values[np.arange(len(labels)), :, labels]
+    if (wrong := _OTHER_CLASSES.get(rate_name(block.cert))) is not None:
+        right = np.where(block.of_other_classes()[:, None], 1 - wrong, right)
     unseen, kept = block.unseen[:, block.prior > 0], block.kept
     lost = (1 - right[:, block.prior > 0]) * unseen
     return {"single": kept @ lost, "joint": kept * lost.T @ lost, "pairs": kept * unseen.T @ unseen}

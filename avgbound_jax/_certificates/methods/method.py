@@ -62,7 +62,15 @@ class Block:
 
     @functools.cached_property
     def rivals(self) -> Floats:
-        return self.votes._rivals(self.rows, self.claim.weights)
+        return self.rivals_under(self.claim.weights)
+
+    def rivals_under(self, weights: Floats) -> Floats:
+        """(rows, rivals): each rival's weight in a vote, as the claim's rate counts it."""
+        rivals, rate = self.votes._rivals(self.rows, weights), self.claim.rate
+        if rate.others is None:
+            return rivals
+        one_rival = rate.others * (np.arange(rivals.shape[1]) == 0)
+        return np.where(in_class(self.votes, self.rows, rate), rivals, one_rival)
 
     @functools.cached_property
     def outcomes(self) -> tuple[Mask, Mask]:
@@ -85,6 +93,12 @@ class Block:
         if rate.predicted is None or (code := votes._code(rate.predicted)) < 0:
             return np.zeros(len(self.rivals), bool)
         return votes._leads_of(code, self.rows, weights) >= -votes._tolerance
+
+
+def in_class(votes: Votes, rows: Rows, rate: Rate) -> Mask:
+    """(rows, 1): whether each row is of the rate's class."""
+    assert rate.label is not None
+    return votes._labels[rows, None].astype(np.int64) == votes._code(rate.label)
 
 
 def weighted_sum(values: Any, row_weights: Floats | None) -> Any:
@@ -118,7 +132,7 @@ class Method:
     events: tuple[str, ...]
     bound: Callable[[Claim, Sums], Bounded | None]
     count: Callable[[Block], Sums] = count_errors
-    count_pool: Callable[[Votes, Floats], Sums] | None = None
+    count_pool: Callable[[Votes, Floats, Rate], Sums] | None = None
     propose: Callable[[Claim, Any, Sums], Iterable[Claim]] | None = None
     out_of_bag: bool = False
     serves: Callable[[Rate], bool] = lambda rate: not rate.selects

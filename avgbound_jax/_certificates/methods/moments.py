@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from avgbound_jax._bounds.risk import Rate
 from avgbound_jax._certificates import inputs
 from avgbound_jax._certificates.evidence import Evidence
-from avgbound_jax._certificates.methods.method import Bounded, Claim, Method
+from avgbound_jax._certificates.methods.method import Bounded, Claim, Method, in_class
 from avgbound_jax._certificates.numerics import complexity, confidence
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.tally import Sums
@@ -41,7 +42,7 @@ class VoterRisks(NamedTuple):
     n_pair_rows: int
 
 
-def count_pairs(votes: Votes, prior: Floats) -> Sums:
+def count_pairs(votes: Votes, prior: Floats, rate: Rate | None = None) -> Sums:
     """Sums for each voter and pair in the prior's support, over the rows that they never saw."""
     size = np.count_nonzero(prior)
     if size > _MOST_VOTERS:
@@ -58,6 +59,8 @@ def count_pairs(votes: Votes, prior: Floats) -> Sums:
         votes.n_rows, min(votes._width, 256 * votes._width // votes.n_voters)
     ):
         losses: Any = (votes._voter_errors(rows) if hard else votes._losses(rows))[:, allowed]
+        if rate is not None and rate.others is not None:
+            losses = np.where(in_class(votes, rows, rate), losses, rate.others)
         unseen = (
             np.ones(losses.shape, bool)
             if votes.heldout is None

@@ -25,7 +25,7 @@ def _count_near(block: Block) -> Sums:
     """A vote within a radius of the prior errs only where the prior's lead is no larger."""
     sums, votes = count_errors(block), block.votes
     if (radius := _radius(block.claim)) is not None:
-        lead = leads(votes._rivals(block.rows, block.claim.prior))
+        lead = leads(block.rivals_under(block.claim.prior))
         sums["narrow_leads"] = block.total(lead <= radius + votes._tolerance)
     return sums
 
