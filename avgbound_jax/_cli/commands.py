@@ -6,14 +6,12 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from avgbound_jax._atomic import write_atomically
 from avgbound_jax._certificates.audit.verify import verify as verify_certificate
-from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._cli import report
-from avgbound_jax._cli.results import check_outputs, finish
+from avgbound_jax._cli.results import check_outputs, finish, write
 from avgbound_jax._files import fitted, saved
 from avgbound_jax._files.disk import FileError
-from avgbound_jax._files.fit import FitOptions, fit_file
+from avgbound_jax._files.fit import ColumnOptions, fit_file
 from avgbound_jax._files.predictions import predict_file
 from avgbound_jax._files.rule import Rule, as_labels, require_classes
 from avgbound_jax._files.sample import FileVotes, Recipe
@@ -21,7 +19,8 @@ from avgbound_jax._files.spreadsheet import to_csv
 from avgbound_jax._files.table import Dialect
 from avgbound_jax._files.voters import read_votes
 from avgbound_jax._files.weights import read_weights
-from avgbound_jax._fitting.goal import Certificates, Goal, is_selective
+from avgbound_jax._fitting.goal import Certificates, Goal, is_selective, require_met
+from avgbound_jax._fitting.plan import Plan
 from avgbound_jax._types import Floats
 from avgbound_jax.risks import error
 
@@ -33,7 +32,9 @@ def certify(args: Namespace) -> None:
     goal, sample = _read_voters(args)
     weights, prior = _masses(args.weights, sample), _masses(args.prior, sample)
     report.note(sample.notes)
-    finish(args, goal.certify(sample.votes, weights, prior=prior, delta=args.delta), sample)
+    certificates = goal.certify(sample.votes, weights, prior=prior, delta=args.delta)
+    require_met(certificates)
+    finish(args, certificates, sample)
 
 
 def learn(args: Namespace) -> None:
@@ -41,38 +42,28 @@ def learn(args: Namespace) -> None:
     goal, sample = _read_voters(args)
     prior = _masses(args.prior, sample)
     report.note(sample.notes)
-    finish(args, _search(args, sample.votes, prior, goal), sample)
+    search = {"method": args.method, "prior_fraction": args.prior_fraction, "delta": args.delta}
+    finish(args, goal.learn(args.seed, sample.votes, prior=prior, **search), sample)
 
 
 def fit(args: Namespace) -> None:
     check_outputs(args, args.file)
-    searched = args.method or args.prior_fraction
     # Cuts and searches belong to trees and stumps, so without --voters they choose trees.
-    kind = args.voters or ("trees" if searched or args.cuts else "mixed")
-    if kind == "mixed" and (searched or args.cuts):
+    for_trees = args.cuts or args.method or args.prior_fraction
+    if args.voters == "mixed" and for_trees:
         raise ValueError("--cuts, --method and --prior-fraction need --voters trees or stumps")
-    if args.target and (kind == "stumps" or searched):
-        raise ValueError("--target needs a vote fixed in advance: mixed, or trees with no search")
-    options = FitOptions(
-        goal=_goal(args),
-        voters=kind,
-        delta=args.delta,
-        set_aside=args.set_aside,
+    plan = Plan(
+        pool=args.voters or ("trees" if for_trees else Plan.pool),
+        fraction=args.set_aside,
         n_cuts=args.cuts,
+        method=args.method,
+        prior_fraction=args.prior_fraction,
+        goal=_goal(args),
+        delta=args.delta,
         seed=args.seed,
-        day_first=_DAY_FIRST.get(args.dates),
-        ignore=args.ignore,
-        keep=args.keep,
-        categorical=args.categorical,
     )
-
-    def weigh(votes: Votes, goal: Goal) -> Certificates:
-        if kind == "stumps" or searched:
-            return _search(args, votes, None, goal)
-        # The voters' own vote was fixed before the other rows were seen, so it pays for no search.
-        return goal.certify(votes, delta=args.delta)
-
-    certificates, sample = fit_file(args.file, _recipe(args, Recipe()), options, weigh)
+    columns = ColumnOptions(_DAY_FIRST.get(args.dates), args.ignore, args.keep, args.categorical)
+    certificates, sample = fit_file(args.file, _recipe(args, Recipe()), plan, columns)
     report.note(sample.notes)
     finish(args, certificates, sample)
 
@@ -80,6 +71,7 @@ def fit(args: Namespace) -> None:
 def predict(args: Namespace) -> None:
     check_outputs(args, args.file, args.saved)
     certificates, recipe = _load(args.saved)
+    require_met(certificates)
     recipe = _recipe(args, dataclasses.replace(recipe, dialect=recipe.dialect.for_new_rows()))
     options = {"array": args.array, "copy": args.copy, "day_first": _DAY_FIRST.get(args.dates)}
     cert = certificates[0]
@@ -95,7 +87,7 @@ def predict(args: Namespace) -> None:
     report.note(found.notes)
     text = to_csv(found.copied | {"prediction": [name or "" for name in found.classes]})
     if args.out:
-        write_atomically(args.out, text)
+        write(args, args.out, text)
     if args.json:
         result = {"bound": cert.bound, "predictions": found.classes, "columns": found.copied}
         print(json.dumps(result | _risks(certificates) | {"notes": found.notes}))
@@ -134,11 +126,6 @@ def _goal(args: Namespace) -> Goal:
     if goal.needs_leads and getattr(args, "abstain", False):
         raise ValueError("--abstain counts a gap as a wrong answer, so it allows no threshold")
     return goal
-
-
-def _search(args: Namespace, votes: Votes, prior: Floats | None, goal: Goal) -> Certificates:
-    options = {name: getattr(args, name) for name in ("delta", "method", "prior_fraction")}
-    return goal.learn(args.seed or 0, votes, prior=prior, default_key=args.seed is None, **options)
 
 
 def _read_voters(args: Namespace) -> tuple[Goal, FileVotes]:

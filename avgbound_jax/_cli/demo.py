@@ -55,14 +55,14 @@ def demo(args: Namespace) -> None:
         if not args.json:
             print(text, flush=True)
 
-    toy_key, learn_key = jax.random.split(jax.random.key(args.seed or 0))
+    toy_key, learn_key = jax.random.split(jax.random.key(args.seed))
     say(_EXPERIMENT)
     experiment = _experiment(toy_key)
     say(_experiment_table(experiment))
 
     say(_REAL_DATA)
     cancer = load_breast_cancer()
-    arrays = _stump_votes(cancer.data, cancer.target, args.seed or 0)
+    arrays = _stump_votes(cancer.data, cancer.target, args.seed)
     votes = hard_votes(arrays["predictions"], arrays["labels"])
     test = hard_votes(arrays["test_predictions"], arrays["test_labels"])
     weights, paper = _boost(arrays["predictions"], arrays["labels"])

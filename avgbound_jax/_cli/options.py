@@ -40,8 +40,8 @@ def add_search(parser: argparse.ArgumentParser) -> None:
 
 
 def add_seed(parser: argparse.ArgumentParser) -> None:
-    meaning = "(default: 0, and a digest of the rows keys any split); K seeds need delta / K"
-    parser.add_argument("--seed", type=_seed_value, metavar="N", help=meaning)
+    meaning = "keys any split, with a digest of the rows (default: 0); K seeds need delta / K"
+    parser.add_argument("--seed", type=_seed_value, default=0, metavar="N", help=meaning)
 
 
 def add_certificate(parser: argparse.ArgumentParser) -> None:

@@ -84,7 +84,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         type=options.fraction,
         metavar="FRACTION",
         help="fraction of the rows that make the voters "
-        "(default: as many as pay; 0.6 for trees, 0.1 for stumps)",
+        "(default: as many as pay; 0.6 for trees, about 0.1 for stumps)",
     )
     add(
         "--cuts",

@@ -31,9 +31,6 @@ def check_outputs(args: Namespace, *inputs: Path | str | None) -> None:
 def finish(args: Namespace, certificates: Certificates, sample: FileVotes) -> None:
     """Saves and prints the result. A full disk or a closed pipe does not lose both."""
     first = certificates[0]
-    if args.target is not None and first.risk is not None and first.risk.lead is None:
-        remedy = "raise --target, or give more rows"
-        raise ValueError(f"no threshold guarantees a rate of {args.target:g} or less: {remedy}")
     found, (voters, weights) = balance(certificates, sample.votes), _voters(first.weights, sample)
     test_error = None if sample.test is None else sample.test.error(first.weights)
     figures = report.figures(certificates, found, weights, test_error)
@@ -48,7 +45,7 @@ def finish(args: Namespace, certificates: Certificates, sample: FileVotes) -> No
         text = "\n".join([report.summary(certificates, figures, found), *lines, ""])
     try:
         if args.out:
-            write_atomically(args.out, saved.dumps(certificates, sample.recipe))
+            write(args, args.out, saved.dumps(certificates, sample.recipe))
         if args.report:
             from avgbound_jax._cli.page.page import render
 
@@ -64,9 +61,15 @@ def finish(args: Namespace, certificates: Certificates, sample: FileVotes) -> No
                 weights=weights,
                 command=args.out and ["avgbound", "verify", _word(args.out), _word(args.file)],
             )
-            write_atomically(args.report, page)
+            write(args, args.report, page)
     finally:
         print(text, end="")
+
+
+def write(args: Namespace, path: Path, text: str) -> None:
+    """Writes a file that is no more readable than the table, or the vote, that it came from."""
+    sources = filter(None, [args.file, getattr(args, "saved", None)])
+    write_atomically(path, text, [os.stat(0 if str(file) == "-" else file) for file in sources])
 
 
 def _word(path: Path) -> str:

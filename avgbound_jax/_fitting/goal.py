@@ -89,13 +89,14 @@ class Goal:
         return (find_threshold(votes, self.target, weights, risk=self.argument, **options),)
 
     def learn(self, seed: int, votes: Votes, **options: Any) -> Certificates:
-        """`learn_finite` with these `options`, and the key of `seed`."""
+        """`learn_finite` with these `options`, and the key of `seed` and the votes' digest."""
         import jax
 
         from avgbound_jax._certificates.learn import learn_finite
 
         key = jax.random.key(seed)
-        return self._qualified(learn_finite(key, votes, risk=self.argument, **options))
+        found = learn_finite(key, votes, risk=self.argument, default_key=True, **options)
+        return self._qualified(found)
 
     def decide(self, totals: Floats, classes: Sequence[Any]) -> Integers:
         """Each row's place among `classes`, or `ABSTAINS`, from their (m, C) weights."""
@@ -121,6 +122,16 @@ class Goal:
 
 
 ERROR_RATE = Goal()
+
+
+def require_met(certificates: Certificates) -> None:
+    """Refuses a vote whose search for a threshold found none, since it may answer no row."""
+    for cert in certificates:
+        if cert.search is not None and cert.risk is not None and cert.risk.lead is None:
+            raise ValueError(
+                f"no threshold guarantees a rate of {cert.search.target:g} or less: raise the "
+                "target, or give more rows"
+            )
 
 
 def is_selective(risk: Risk | None) -> bool:

@@ -60,15 +60,15 @@ class Stumps(NamedTuple):
     def choices(self, frame: Frame) -> np.ndarray:
         return self.pool.class_indices(frame, self.classes)
 
-    def rules(self, features: Sequence[Feature], names: Sequence[Any] | None = None) -> list[str]:
-        """Each voter in words, with any other `names` for the classes. A date is written as one."""
+    def rules(self, features: Sequence[Feature]) -> list[str]:
+        """Each voter in words. A date is written as one."""
         questions = [
             f"{features[q.column].name} is after {date_text(float(q.value or 0))}"
             if q.test == "above" and features[q.column].kind == "date"
             else self.pool._words(q)
             for q in self.pool.questions
         ]
-        return self.pool._rules(self.classes, questions, names)
+        return self.pool._rules(self.classes, questions)
 
 
 class QuestionTrees(NamedTuple):
@@ -80,16 +80,6 @@ class QuestionTrees(NamedTuple):
     def choices(self, frame: Frame) -> np.ndarray:
         answers = self.pool.answers(frame)
         return _narrow([question_trees.tree_classes(tree, answers) for tree in self.trees])
-
-
-class ForestTrees(NamedTuple):
-    """The trees of a scikit-learn forest."""
-
-    pool: Any
-
-    def choices(self, frame: Frame) -> np.ndarray:
-        matrix = frame.one_hot()
-        return _narrow([tree.predict(matrix).astype(int) for tree in self.pool])
 
 
 class Average(NamedTuple):
@@ -134,13 +124,9 @@ def build_stumps(spent: Spent, *, n_cuts: int) -> Voters:
     return Stumps(_questions(spent.frame, n_cuts, labels), spent.classes)
 
 
-def build_trees(spent: Spent, *, n_cuts: int | None = None, **options: Any) -> Voters:
-    """A random forest (Breiman, 2001).
-
-    With `n_cuts`, the trees are extremely randomised (Geurts, Ernst and Wehenkel, 2006), and cut
-    each column in that many places at most.
-    """
-    from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
+def build_trees(spent: Spent, *, n_cuts: int, **options: Any) -> Voters:
+    """Extremely randomised trees (Geurts, Ernst and Wehenkel, 2006), on `n_cuts` cuts a column."""
+    from sklearn.ensemble import ExtraTreesClassifier
 
     frame, labels = spent.frame, spent.labels
     if len(spent.classes) == 1:
@@ -150,8 +136,6 @@ def build_trees(spent: Spent, *, n_cuts: int | None = None, **options: Any) -> V
         weights = spent.aim.row_weights(labels)
         least = min(0.99 * weights.max() / weights[labels].sum(), 0.05)
         options |= {"class_weight": dict(enumerate(weights)), "min_weight_fraction_leaf": least}
-    if n_cuts is None:
-        return ForestTrees(RandomForestClassifier(**options).fit(frame.one_hot(), labels))
     pool = _questions(frame, n_cuts)
     # A column's cuts are in order, so the number that a row passes gives all of its answers.
     tests = [(question.column, question.test) for question in pool.questions]

@@ -1,10 +1,16 @@
 import json
+import os
+import stat
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
+import avgbound_jax as ab
 from avgbound_jax._files import arrays
+from avgbound_jax._fitting import plan
+from avgbound_jax.models import CertifiedVoteClassifier
 
 HEADER = ["size", "colour", "noise", "kind"]
 QUICK = "--label kind --voters stumps --method single_voter"
@@ -53,8 +59,9 @@ def test_the_bound_is_for_the_vote_that_predict_applies(run, n_classes, options,
 
 
 @pytest.mark.parametrize("options", ["", "--voters stumps --method prior", "--voters trees"])
-def test_the_counted_rows_shape_nothing(run, options):
+def test_the_counted_rows_shape_nothing(run, monkeypatch, options):
     """Rewritten, they would change the classes, the types, the categories and the ids."""
+    monkeypatch.setattr(plan, "split_order", lambda *_: np.random.default_rng(1).permutation(200))
     table, other = rows(200, 3), rows(200, 3, seed=1)
     dates = [f"{row % 28 + 1}/{row % 12 + 1}/2020" for row in range(200)]
     table = np.c_[table, np.arange(200) % 15, np.arange(200), dates, ["x", "y"] * 100]
@@ -94,7 +101,64 @@ def test_the_rows_and_the_seed_decide_the_split_and_the_file_s_form_does_not(run
     seeded = [run(f"fit {name}.csv {QUICK} --seed 2 --json").json for name in ("table", "other")]
     assert first["fingerprint"] == local["fingerprint"]
     aside = [saved["recipe"]["set_aside"] for saved in (first, backwards, other, *seeded)]
-    assert aside[0] == aside[1] != aside[2] != aside[3] == aside[4]
+    assert aside[0] == aside[1]
+    assert len(set(map(tuple, aside))) == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "options", "groups"),
+    [
+        ("", {}, None),
+        ("--voters trees --group who", {"pool": "trees"}, "who"),
+        ("--voters trees --target 0.3", {"pool": "trees", "target": 0.3}, None),
+        (
+            "--voters stumps --method single_voter",
+            {"pool": "stumps", "method": "single_voter"},
+            None,
+        ),
+    ],
+)
+def test_the_estimator_gives_the_same_certificate(run, flags, options, groups):
+    rng, table = np.random.default_rng(3), rows(180, 3)
+    frame = pd.DataFrame(rng.normal(size=(180, 3)), columns=["x10", "x2", "X1"]).assign(
+        size=table[:, 0].astype(float),
+        colour=np.where(rng.random(180) < 0.1, None, [name.title() for name in table[:, 1]]),
+        member=rng.random(180) < 0.5,
+        day=pd.Timestamp("2021-03-01") + pd.to_timedelta(rng.integers(90, size=180), "D"),
+        who=rng.integers(120, size=180),
+    )
+    frame.iloc[:, ::-1].assign(kind=table[:, 3]).to_csv("table.csv")
+    run(f"fit table.csv --label kind --seed 4 {flags} --out vote.json")
+    model = CertifiedVoteClassifier(random_state=4, **options)
+    model.fit(frame, table[:, 3], groups=groups)
+    assert model.certificate_ == ab.load_certificate("vote.json")
+    said = run("predict vote.json table.csv --json").json["predictions"]
+    assert said == model.predict(frame).tolist()
+
+
+@pytest.mark.parametrize(("table", "written"), [(0o600, 0o600), (0o440, 0o640), (0o666, 0o644)])
+def test_no_file_is_more_readable_than_its_table(run, table, written):
+    write("table.csv", rows(60, 2))
+    write("new.csv", rows(5, 2))
+    Path("table.csv").chmod(table)
+    Path("old.csv").touch()
+    Path("old.csv").chmod(0o644)
+    umask = os.umask(0o022)
+    try:
+        run(f"fit table.csv {QUICK} --out vote.json")
+        run("predict vote.json table.csv --out old.csv")
+        run("predict vote.json new.csv --out said.csv")
+    finally:
+        os.umask(umask)
+    names = ("vote.json", "old.csv", "said.csv")
+    assert {stat.S_IMODE(Path(name).stat().st_mode) for name in names} == {written}
+
+
+def test_a_saved_vote_that_met_no_target_predicts_nothing(run):
+    said = np.random.default_rng(0).integers(2, size=(100, 4))
+    write("votes.csv", said, ["a", "b", "c", "label"])
+    ab.save_certificate(ab.find_threshold(ab.hard_votes(said[:, :3], said[:, 3]), 0.01), "no.json")
+    assert "no threshold guarantees a rate of 0.01" in run("predict no.json votes.csv", 1).err
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy.stats import beta
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -13,7 +16,8 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.estimator_checks import check_classifiers_train, parametrize_with_checks
 
 import avgbound_jax as ab
-from avgbound_jax.models import CertifiedVoteClassifier, _classifier
+from avgbound_jax._fitting import plan
+from avgbound_jax.models import CertifiedVoteClassifier
 
 COPIES = pytest.mark.filterwarnings("ignore:.*counted rows have an exact copy")
 
@@ -22,6 +26,14 @@ def quick(pool="stumps", **options):
     """One voter is chosen without compiling a search."""
     method = "single_voter" if pool in ("stumps", "trees") else None
     return CertifiedVoteClassifier(pool, n_trees=5, method=method, random_state=0, **options)
+
+
+@pytest.fixture
+def one_split(monkeypatch):
+    """The same split for every table of one length."""
+    monkeypatch.setattr(
+        plan, "split_order", lambda source, _: np.random.default_rng(0).permutation(source.n_units)
+    )
 
 
 def customers(n_rows, seed=0):
@@ -61,7 +73,7 @@ def test_estimator_checks_of_averages(estimator, check):
 @COPIES
 @pytest.mark.slow
 def test_the_default_search_meets_the_checks_on_accuracy():
-    check_classifiers_train("stumps", CertifiedVoteClassifier(random_state=0))
+    check_classifiers_train("stumps", CertifiedVoteClassifier("stumps", random_state=0))
 
 
 @pytest.mark.slow
@@ -74,7 +86,7 @@ def test_predict_is_the_certified_vote(table, pool):
     cert, rows = model.certificate_, model.certified_rows_
     votes = model.votes(np.tanh(X[:600]), y[:600])
     ab.verify(cert, votes)
-    assert cert.n_rows == len(rows) == {"stumps": 500, "trees": 300}[pool]
+    assert cert.n_rows == len(rows) == {"stumps": 500, "trees": 240}[pool]
     shares = np.sort(pipeline.predict_proba(X[rows]), 1)
     wrong = (pipeline.predict(X[rows]) != y[rows]) | (shares[:, -1] - shares[:, -2] < 1e-12)
     assert wrong.mean() == votes.error(cert.weights)
@@ -82,6 +94,7 @@ def test_predict_is_the_certified_vote(table, pool):
 
 
 @pytest.mark.parametrize("pool", ["stumps", "trees", "mixed", GaussianNB()])
+@pytest.mark.usefixtures("one_split")
 def test_the_certified_rows_do_not_shape_the_voters(table, pool):
     X, y = table(300)
     model = quick(pool).fit(X, y)
@@ -95,6 +108,7 @@ def test_the_certified_rows_do_not_shape_the_voters(table, pool):
     assert other.classes_.tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.usefixtures("one_split")
 def test_a_class_of_the_counted_rows_alone_leaves_the_stumps_as_they_were(table):
     X, y = table(200)
     model = quick().fit(X, y)
@@ -130,8 +144,11 @@ def test_bad_options(table):
         {"keep": ["age"]},
         {"pool_fraction": 1},
         {"delta": 0},
-        {"method": "best"},
-        {"prior_fraction": 2},
+        {"n_trees": 0},
+        {"n_cuts": 0, "pool": "trees"},
+        {"method": "best", "pool": "stumps"},
+        {"prior_fraction": 2, "pool": "stumps"},
+        {"target": 0.1, "pool": "stumps"},
     ]:
         with pytest.raises(ValueError, match=next(iter(options))):
             CertifiedVoteClassifier(**options).fit(X, y)
@@ -193,19 +210,59 @@ def test_doubts_about_a_frame_are_warnings():
         model.predict(X.assign(spend="lots"))
     with pytest.warns(UserWarning, match="counted rows have a repeated 'customer_id'"):
         quick("trees").fit(X.assign(customer_id=X.customer_id // 4), y)
-    with pytest.warns(UserWarning, match="'spend' is read as categories, yet most"):
+    with pytest.raises(ValueError, match=r"row [0-9]+: 'few' under 'spend'.*astype"):
         quick("trees").fit(X.assign(spend=["few", 1, 2, 3] * 50), y)
     with pytest.raises(ValueError, match="same index in different orders"):
         quick("trees").fit(X, pd.Series(y, X.index).sort_index())
     assert quick("trees", keep=["customer_id"]).fit(X, y).notes_ == []
 
 
-def test_without_a_seed_the_rows_key_the_split(table, monkeypatch):
-    monkeypatch.setattr(_classifier, "check_random_state", lambda _: np.random.RandomState(0))
-    model = CertifiedVoteClassifier(n_cuts=2, method="single_voter")
+def test_the_rows_key_the_split_whatever_the_seed(table):
     X, y = table(60)
     first, backwards, other = (
-        model.fit(*data).certified_rows_.tolist()
+        quick(n_cuts=2).fit(*data).certified_rows_.tolist()
         for data in ((X, y), (X[::-1], y[::-1]), table(60, seed=1))
     )
     assert first == backwards != other
+
+
+def noisy(n_rows):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 2))
+    return X, np.where(X[:, 0] + 0.4 * rng.normal(size=n_rows) > 0, "up", "down")
+
+
+@pytest.mark.parametrize("risk", [None, ab.risks.false_discovery("up")])
+def test_a_classifier_that_met_no_target_is_unfitted(risk):
+    X, y = noisy(600)
+    model = quick(GaussianNB(), pool_fraction=0.3, risk=risk, target=0.2).fit(X, y)
+    with pytest.raises(ValueError, match=r"no threshold guarantees a rate of 0\.001"):
+        model.set_params(target=0.001).fit(X, y)
+    with pytest.raises(NotFittedError):
+        model.predict(X)
+
+
+def test_an_abstention_scores_as_a_wrong_answer():
+    X, y = noisy(300)
+    model = quick(GaussianNB(), pool_fraction=0.3, risk=ab.risks.selective_error(0.8)).fit(X, y)
+    said, weights = model.predict(X), np.arange(300)
+    right = (said == y).filled(False)
+    assert 0.2 < said.mask.mean() < 0.8
+    assert model.score(X, y) == pytest.approx(right.mean())
+    assert model.score(X, y, weights) == pytest.approx(weights @ right / weights.sum())
+    assert model.score(X[said.mask], y[said.mask]) == 0
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*(fits failed|non-finite)")
+@pytest.mark.parametrize("scoring", [None, "accuracy"])
+def test_a_search_prefers_the_setting_that_met_its_target(scoring):
+    model = quick(GaussianNB(), pool_fraction=0.3)
+    search = GridSearchCV(model, {"target": [0.001, 0.15]}, scoring=scoring, cv=2)
+    assert search.fit(*noisy(1200)).best_params_ == {"target": 0.15}
+
+
+def test_a_search_routes_groups_to_the_classifier():
+    search = GridSearchCV(quick(GaussianNB()), {"pool_fraction": [0.25]}, cv=GroupKFold(2))
+    with sklearn.config_context(enable_metadata_routing=True):
+        search.fit(*noisy(200), groups=np.arange(200) // 5)
+    assert search.best_estimator_.certificate_.n_groups == 30
