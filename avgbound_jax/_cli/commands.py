@@ -146,7 +146,7 @@ def _masses(source: str | None, sample: FileVotes) -> Floats | None:
 
 def _recipe(args: Namespace, recipe: Recipe) -> Recipe:
     """`recipe`, overruled by the options that were given."""
-    given = {name: value for name, value in vars(args).items() if value is not None}
+    given = {name: value for name, value in vars(args).items() if value not in (None, [])}
     dialect = {f.name: given[f.name] for f in dataclasses.fields(Dialect) if f.name in given}
     rest = {name: given[name] for name in ("label", "positive", "group") if name in given}
     return dataclasses.replace(

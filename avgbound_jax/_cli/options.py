@@ -69,6 +69,8 @@ def add_dialect(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether a row names the columns; without one they are 1, 2, 3 and so on",
     )
+    meaning = "the sheet of a workbook (default: the first that has the columns)"
+    add("--sheet", metavar="NAME", help=meaning)
     add("--encoding", type=_encoding, metavar="NAME", help="(default: UTF-8, or Windows-1252)")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, where it is unclear")
     add("--match", choices=("exact", "loose"), help="whether a and A, or 01 and 1, differ")

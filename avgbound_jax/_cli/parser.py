@@ -20,7 +20,7 @@ examples:
   avgbound verify vote.json table.csv
 
 avgbound COMMAND --help lists a command's options."""
-_TABLE = "text, .xlsx, .parquet, or - for standard input"
+_TABLE = "text, .xlsx, .parquet, ARFF, LIBSVM, or - for standard input"
 _VOTES = "a table with a column a voter, or an .npz with predictions, labels and maybe heldout"
 _UNSEEN = "The voters and the prior must never have seen the rows."
 _APART = "Rows, or groups of them, must be independent."

@@ -23,7 +23,7 @@ from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.classes import examples
 from avgbound_jax._certificates.votes.frames import same_rows
 from avgbound_jax._fitting import frame, voters
-from avgbound_jax._fitting.columns import CellError, Note, column_of, columns_of
+from avgbound_jax._fitting.columns import CellError, Note, column_of, columns_of, is_frame
 from avgbound_jax._fitting.counting import count_votes, in_blocks
 from avgbound_jax._fitting.estimators import build_estimators
 from avgbound_jax._fitting.goal import ABSTAINS, Goal, class_totals
@@ -143,9 +143,10 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
         X = self._validated(X, reset=True)
         check_consistent_length(X, labels)
         check_classification_targets(labels)
-        columns, (self._groups, group_name) = columns_of(X), _grouping(X, groups)
         self.classes_, codes = np.unique(labels, return_inverse=True)
+        columns = columns_of(X)
         self._names = [column.name for column in columns]
+        self._groups, group_name = _grouping(X, groups, self._names if is_frame(X) else [])
         plan = self._plan()
         source = Source(
             columns=[column for column in columns if column.name != group_name],
@@ -162,7 +163,7 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
             vote = plan.fit(source)
 
         self._voters, self._features = vote.voters, vote.features
-        self.pool_ = _shown(vote.voters, hasattr(X, "columns"))
+        self.pool_ = _shown(vote.voters, is_frame(X))
         self.pool_classes_ = np.asarray(vote.classes)
         self.certified_rows_ = np.delete(np.arange(len(labels)), vote.spent)
         self.certificate_, self.certificates_ = vote.certificates[0], vote.certificates
@@ -297,7 +298,7 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
         return keep
 
     def _validated(self, X: Any, *, reset: bool) -> Any:
-        if hasattr(X, "iloc") and X.ndim == 2 and len(X):  # One array would lose the types.
+        if is_frame(X) and len(X):  # One array would lose the types.
             return validate_data(self, X, reset=reset, skip_check_array=True)
         if isinstance(X, list | tuple):
             X = inputs.array("X", X)
@@ -320,20 +321,20 @@ def _is_classifier(member: Any) -> bool:
     return hasattr(member, "fit") and hasattr(member, "predict") and not isinstance(member, type)
 
 
-def _grouping(X: Any, groups: Any) -> tuple[Integers | None, str | None]:
+def _grouping(X: Any, groups: Any, names: Sequence[str]) -> tuple[Integers | None, str | None]:
     """Each row's group, numbered by its id as a file's is, and the column of X that holds them."""
     if groups is None:
         return None, None
-    names = list(getattr(X, "columns", ()))
+    name = groups if isinstance(groups, str) else getattr(groups, "name", None)
     if isinstance(groups, str):
         if groups not in names:
             raise ValueError(f"groups names the column {groups!r}, which X lacks")
         groups = X[groups]
     ids = inputs.array("groups", same_rows("groups", groups, "X", X))
-    codes, name = groups_for(ids, len(X)), getattr(groups, "name", None)
+    codes = groups_for(ids, len(X))
     texts = list(map(text, ids[np.unique(codes, return_index=True)[1]]))
     order = sorted(range(len(texts)), key=lambda code: (_cells.key(texts[code]), texts[code]))
-    is_column = name in names and np.array_equal(X[name], ids)
+    is_column = name is not None and str(name) in names and np.array_equal(X[name], ids)
     return np.argsort(order)[codes], str(name) if is_column else None
 
 

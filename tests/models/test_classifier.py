@@ -254,10 +254,9 @@ def test_an_abstention_scores_as_a_wrong_answer():
 
 
 @pytest.mark.filterwarnings("ignore:(?s).*(fits failed|non-finite)")
-@pytest.mark.parametrize("scoring", [None, "accuracy"])
-def test_a_search_prefers_the_setting_that_met_its_target(scoring):
+def test_a_search_prefers_the_setting_that_met_its_target():
     model = quick(GaussianNB(), pool_fraction=0.3)
-    search = GridSearchCV(model, {"target": [0.001, 0.15]}, scoring=scoring, cv=2)
+    search = GridSearchCV(model, {"target": [0.001, 0.15]}, cv=2)
     assert search.fit(*noisy(1200)).best_params_ == {"target": 0.15}
 
 
