@@ -22,6 +22,10 @@ _NUMBERS = {".": _pattern(".", ", '’"), ",": _pattern(",", ". '’")}
 _TO_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
 
 
+class Number(str):
+    """The text of a cell that is known to be a number. Its mark is a point, in any table."""
+
+
 def tidy(text: str) -> str:
     """`text` without the differences that nobody can see."""
     if text.isascii():
@@ -37,7 +41,7 @@ def fold(text: str) -> str:
 
 def numeral(text: str, mark: str) -> str | None:
     """The number in `text` as Python would read it, given the decimal mark; None if no number."""
-    if mark == "." and _PLAIN_NUMBER.fullmatch(text):
+    if isinstance(text, Number) or (mark == "." and _PLAIN_NUMBER.fullmatch(text)):
         return text
     text = fold(text)
     return text.translate(_TO_PLAIN[mark]) if _NUMBERS[mark].fullmatch(text) else None
@@ -45,7 +49,7 @@ def numeral(text: str, mark: str) -> str | None:
 
 def mark_of(text: str) -> str | None:
     """The decimal mark that makes `text` a number: "point", "comma", or for 1,234 "either"."""
-    if "." not in text and "," not in text:
+    if isinstance(text, Number) or ("." not in text and "," not in text):
         return None
     point, comma = numeral(text, "."), numeral(text, ",")
     if point and comma:

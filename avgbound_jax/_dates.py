@@ -13,6 +13,11 @@ _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d.])")
 _MONTH_NAME = re.compile(r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.I)
 _MONTH_YEAR = re.compile(r"\d\d?[-/](19|20)\d\d$")
 _VERSION_NUMBER = re.compile(r"(\d\.\d\d?|\d\d\.\d)\.\d\d$")
+# dateutil reads GMT+0100 as POSIX does, as an hour behind. In a date it means an hour ahead.
+_ZONE_BEFORE_OFFSET = re.compile(
+    r"(\d:\d\d[\d.,]* ?(?:[AP]M)?) *\(?(?![AP]M)[A-Z]{1,5} ?([-+]\d[\d:]*)\)?", re.I
+)
+_ZONE_AFTER_OFFSET = re.compile(r"(?<=\d) ?(\([^\d()]+\)|\[[\w/+-]+\])$")  # JavaScript, Java.
 
 _EPOCH, _NO_YEAR = datetime(1970, 1, 1, tzinfo=UTC), datetime(1, 1, 1)
 
@@ -33,6 +38,9 @@ def seconds(text: str, day_first: bool) -> float:
     `day_first` decides between 03/04/2024's two readings, and a date that is impossible in that
     order is NaN. A time is in UTC unless it states an offset. A plain number is never a date.
     """
+    if ":" in text and len(text) <= 120:
+        text = _ZONE_BEFORE_OFFSET.sub(r"\1 \2", text.replace("−", "-"))
+        text = _ZONE_AFTER_OFFSET.sub("", text) if re.search(r":.*[-+]\d", text) else text
     moment = _parse(text, day_first) if 6 <= len(text) <= 60 else None
     if moment is None or moment.year < 1000:
         return math.nan

@@ -1,6 +1,7 @@
 """NumPy's files, read within a limit and never unpickled."""
 
 import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Collection
@@ -14,6 +15,8 @@ from avgbound_jax._files.table import listed
 
 MAX_ENTRIES = 200_000_000
 MAX_ARRAY_BYTES = 2**31
+
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, tokenize.TokenError)
 
 
 def is_archive(path: Path) -> bool:
@@ -54,7 +57,7 @@ def read_array(path: Path, member: zipfile.Path | None = None) -> np.ndarray:
             if (problem := _problem(math.prod(shape), dtype)) is None:
                 file.seek(0)
                 return np.load(file, allow_pickle=False)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+    except _DAMAGE as error:
         problem = f"is damaged ({error})"
     raise FileError(path, f"{repr(member.stem) if member else 'the array'} {problem}")
 

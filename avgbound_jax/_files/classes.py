@@ -21,7 +21,7 @@ def read_classes(table: Table, known: Sequence[str] = ()) -> tuple[NDArray[np.in
     """
     keys = [table.key(text) for text in table.texts]
     counts = np.bincount(table.codes[:, -1], minlength=len(keys))
-    spelling = {keys[code]: table.texts[code] for code in np.argsort(counts, kind="stable")}
+    spelling = {keys[code]: str(table.texts[code]) for code in np.argsort(counts, kind="stable")}
     names = {_saved_key(table, name): name for name in known}
     for key in sorted(spelling.keys() - names.keys(), key=lambda key: _order(key, spelling[key])):
         names[key] = spelling[key] if _saved_key(table, spelling[key]) == key else key

@@ -1,5 +1,6 @@
 """The bytes and the text of a file, a pipe or standard input, within a limit."""
 
+import io
 import logging
 import re
 from pathlib import Path
@@ -29,7 +30,7 @@ def read_text(path: Path, encoding: str | None = None) -> tuple[str, list[str]]:
 
     allowed = [encoding] if encoding else ["utf-8", "cp1252"]
     # Latin-1 decodes any bytes, so with it last the library never goes on to guess.
-    found = UnicodeDammit(_read_bytes(path), user_encodings=[*allowed, "latin-1"])
+    found = UnicodeDammit(data := _read_bytes(path), user_encodings=[*allowed, "latin-1"])
     text, marked = found.unicode_markup or "", found.detector.sniffed_encoding
     allowed = [marked] if marked else allowed
     if len(_CONTROL.findall(head := text[:1000].rstrip("\0"))) > len(head) / 20:
@@ -38,13 +39,28 @@ def read_text(path: Path, encoding: str | None = None) -> tuple[str, list[str]]:
         raise FileError(path, f"this is not {' or '.join(allowed)} text: pass its --encoding")
     if not text or text.isspace():
         raise FileError(path, "the file is empty")
-    note = "the file is not UTF-8, so it was read as Windows-1252; --encoding names another"
-    return text, [note] * (found.original_encoding == "cp1252" and not encoding)
+    if encoding or found.original_encoding != "cp1252":
+        return text, []
+    _refuse_mixed(path, data)
+    return text, ["the file is not UTF-8, so it was read as Windows-1252; --encoding names another"]
 
 
 def check_bytes(path: Path, size: int) -> None:
     if size > MAX_TEXT_BYTES:
         raise FileError(path, f"more than {MAX_TEXT_BYTES >> 20} MiB of text, which is the limit")
+
+
+def _refuse_mixed(path: Path, data: bytes) -> None:
+    """Otherwise one stray byte would change what the letters on all the other lines mean."""
+    first: dict[bool, int] = {}
+    for number, line in enumerate(io.BytesIO(data), 1):
+        if not line.isascii():
+            first.setdefault(line.decode(errors="ignore").encode() == line, number)
+    if len(first) > 1:
+        problem = f"this line is not UTF-8, and line {first[True]} is"
+        raise FileError(
+            path, f"{problem}: save it in one encoding, or pass --encoding", first[False]
+        )
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -16,6 +16,7 @@ _REMEDIES = {
     "repeats": " with --group COLUMN",
     "type": ": correct it, name it with --missing, or fit with the column --categorical",
     "dates": ": pass --dates day-first or --dates month-first",
+    "order": ": correct it, or pass --dates if every date is in the other order",
     "free text": ": write amounts as plain numbers, or --ignore it",
     "unseen": ": write the column as in the table that was fitted",
 }
@@ -26,18 +27,23 @@ def table_columns(
 ) -> list[Column]:
     """The columns called `names`, which the file may spell in another case."""
     numbers = np.where(np.isinf(table.numbers), np.nan, table.numbers)
-    return [
-        Column(
+
+    def column(name: str) -> Column:
+        place = table.column(name)
+        declared = table.declared.get(table.names[place])
+        return Column(
             name,
-            table.codes[:, table.column(name)],
+            table.codes[:, place],
             table.texts,
             numbers,
             table.missing,
-            "category" if name in categorical else None,
+            "category" if name in categorical or declared == "category" else None,
             table.key,
+            is_text=declared == "text",
+            is_sparse=declared == "sparse",
         )
-        for name in names
-    ]
+
+    return list(map(column, names))
 
 
 def with_remedies(notes: Iterable[Note]) -> list[str]:
@@ -50,7 +56,9 @@ def pointing_into(table: Table) -> Iterator[None]:
     try:
         yield
     except CellError as error:
-        raise table.error(f"{error}{_REMEDIES[error.topic]}", error.row) from None
+        name = table.names[table.column(error.name)]
+        remedies = _REMEDIES[error.topic] + table.or_ignore(name)
+        raise table.error(f"{error}{remedies}", error.row) from None
 
 
 def note_reading(table: Table, features: Sequence[Feature]) -> None:

@@ -73,6 +73,7 @@ def find_header(rows: Iterable[Row], wanted: Collection[str], named: bool, quote
         names = names[1:]
     elif len(names) == width - 1 and any(row[-1] for row in below):
         # R gives its row names no header. They are quoted, or count from 1.
-        names = [""] * (quoted or [row[0] for row in below[:2]] == ["1", "2"]) + names
+        counted = width > 2 and [row[0] for row in below[:2]] == ["1", "2"]
+        names = [""] * (quoted or counted) + names
     even = statistics.fmean(len(row) == width for row in head[start:])
     return Header(names, found[start][0], named and merits[start][0], even, start > 0)

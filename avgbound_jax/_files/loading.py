@@ -1,6 +1,5 @@
 """A labelled data set as a matrix of numbers, for experiments that split it themselves."""
 
-import io
 import os
 import re
 import warnings
@@ -14,16 +13,15 @@ from avgbound_jax._files import arrays, reader, screening, typed
 from avgbound_jax._files.classes import check_labels, read_classes
 from avgbound_jax._files.disk import FileError, read_text
 from avgbound_jax._files.matrix import feature_matrix
-from avgbound_jax._files.table import Dialect, Table, listed
+from avgbound_jax._files.table import Dialect, Table, check_shape, listed
 from avgbound_jax._types import Floats, Integers
 
-# After any comments and rows of zeros, a label and pairs such as 3:0.5.
-_LIBSVM = re.compile(r"(?:#.*\n|[-+.\d]*[ \t\r]*\n)*+[-+.\d,]+[ \t]+(?:\d+|qid):")
 _FEATURE_ARRAYS, _LABEL_ARRAYS = ("features", "X", "x", "data"), ("labels", "label", "y", "target")
 _ARGUMENTS = {
     "--no-header": "header=False",
     "--dates day-first": "day_first=True",
     "--dates month-first": "day_first=False",
+    "--dates": "`day_first`",
     "fit with": "load with",
 }
 
@@ -57,8 +55,9 @@ def load_table(
     day_first: bool | None = None,
     match: str | None = None,
     missing: Collection[str] | None = None,
+    sheet: str | None = None,
 ) -> LabelledTable:
-    """Reads numeric features and class indices from a CSV, xlsx, Parquet, npz or LIBSVM file.
+    """Reads features and class indices from a CSV, xlsx, Parquet, ARFF, LIBSVM or npz file.
 
     Rows keep their order, so shuffle them before you split them. A column of categories becomes a
     column of 0 and 1 for each category, and a date becomes days since 1970. An index and a column
@@ -83,6 +82,7 @@ def load_table(
         day_first: whether 03/04/2024 is in April, where the dates do not show it.
         match: "exact" tells classes and categories apart by their spelling, and "loose" does not.
         missing: the spellings of a missing cell, in place of NA, N/A, NaN, NULL, <NA> and ?.
+        sheet: the name of a workbook's sheet; by default the first that has the label.
 
     Returns:
         The features, the labels as indices from 0, and the names of the classes and features.
@@ -102,17 +102,25 @@ def load_table(
     if decimal not in (None, "point", "comma") or match not in (None, "exact", "loose"):
         raise ValueError('decimal must be "point" or "comma", and match "exact" or "loose"')
     path, gaps = Path(path), Dialect.missing if missing is None else _names(missing)
-    dialect = Dialect(header=header, encoding=encoding, decimal=decimal, match=match, missing=gaps)
+    ignore, keep, categorical = map(_names, (ignore, keep, categorical))
+    dialect = Dialect(
+        header=header,
+        encoding=encoding,
+        decimal=decimal,
+        match=match,
+        missing=gaps,
+        sheet=sheet,
+        ignore=ignore,
+    )
     try:
         found = _read(path, dialect, label)
         if isinstance(found, LabelledTable):
             if categorical:
                 raise FileError(path, "only a table's columns can be categorical")
-            return _without(path, found, _names(ignore))
+            return _without(path, found, ignore)
         column = found.column(label or "label")
-        screening.check_rows(found)
+        screening.check_rows(found.used())
         check_labels(labels := found.take([column]))
-        ignore, keep, categorical = map(_names, (ignore, keep, categorical))
         features, names = feature_matrix(found, column, ignore, keep, categorical, day_first)
     except FileError as error:
         error.args = (_in_python(str(error)),)
@@ -126,12 +134,17 @@ def load_table(
 def _read(path: Path, dialect: Dialect, label: str | None) -> Table | LabelledTable:
     if arrays.is_archive(path):
         return _from_archive(path, label)
-    if typed.is_typed(path):
-        return reader.read_table(path, dialect, [label or "label"])
+    reading = reader.Reader(path, dialect, [label or "label"])
+    if not reader.is_text(path):
+        return reading.read()
     text, notes = read_text(path, dialect.encoding)
-    if label is None and _LIBSVM.match(text):
-        return _from_libsvm(path, text)
-    return reader.parse_text(path, text, notes, dialect, [label or "label"])
+    if typed.is_libsvm(text) and label in (None, "label"):  # It is a matrix already.
+        features, labels, indices = typed.libsvm_matrix(path, text)
+        check_shape(path, 0, len(indices))
+        arrays.check_matrix(path, len(labels), len(indices))
+        dense = features[:, indices.start :].toarray()
+        return _from_arrays(path, dense, labels, np.asarray(indices))
+    return reading.parse(text, notes)
 
 
 def _from_archive(path: Path, label: str | None) -> LabelledTable:
@@ -148,21 +161,6 @@ def _from_archive(path: Path, label: str | None) -> LabelledTable:
     return _from_arrays(path, features, labels.ravel(), *names)
 
 
-def _from_libsvm(path: Path, text: str) -> LabelledTable:
-    from sklearn.datasets import load_svmlight_file
-
-    try:
-        features, labels = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True)
-    except (OverflowError, ValueError) as error:
-        raise FileError(
-            path, f"this cannot be read as LIBSVM with one label a row ({error})"
-        ) from None
-    arrays.check_matrix(path, *features.shape)
-    first = int(features.indices.min(initial=1) > 0)  # The format counts from 1, but some from 0.
-    names = np.arange(first, features.shape[1])
-    return _from_arrays(path, features[:, first:].toarray(), labels, names)
-
-
 def _from_arrays(
     path: Path, features: np.ndarray, labels: np.ndarray, names: np.ndarray | None = None
 ) -> LabelledTable:
@@ -175,7 +173,7 @@ def _from_arrays(
     classes, indices = np.unique(labels, return_inverse=True)
     names = np.arange(features.shape[1]) if names is None else names
     texts = (tuple(values.astype(str).tolist()) for values in (classes, names))
-    return LabelledTable(features.astype(np.float64), indices.astype(np.int64), *texts)
+    return LabelledTable(np.asarray(features, np.float64), indices.astype(np.int64), *texts)
 
 
 def _without(path: Path, table: LabelledTable, ignore: tuple[str, ...]) -> LabelledTable:
@@ -194,5 +192,6 @@ def _in_python(message: str) -> str:
     """`message` with the command line's options written as arguments."""
     for option, argument in _ARGUMENTS.items():
         message = message.replace(option, argument)
+    message = re.sub(r"--ignore ('[^']*')", r"ignore=[\1]", message)
     message = re.sub(r"--(decimal|match) (point|comma|exact|loose)\b", r'\1="\2"', message)
-    return re.sub(r"--(ignore|keep|categorical|missing|encoding|label)\b", r"`\1`", message)
+    return re.sub(r"--(ignore|keep|categorical|missing|encoding|label|sheet)\b", r"`\1`", message)

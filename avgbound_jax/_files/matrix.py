@@ -27,7 +27,7 @@ def feature_matrix(
     wanted = [table.names[column] for column in [label, *chosen]]
     truth, *columns = features.table_columns(table, wanted, categorical)
     features.check_for_label(table, (c for c in columns if c.name not in keep), truth)
-    types = [describe(column, EVERY_ROW, day_first, majority=0.5) for column in columns]
+    types = [describe(column, EVERY_ROW, day_first) for column in columns]
     features.note_reading(table, types)
     blocks, names = list[np.ndarray](), list[str]()
     for feature, column in zip(types, columns, strict=True):

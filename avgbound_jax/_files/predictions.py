@@ -1,12 +1,17 @@
-"""A saved vote applied to a file of new rows."""
+"""A saved vote applied to a file of new rows: an answer for each, which rests on that row alone."""
 
-from collections.abc import Sequence
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from avgbound_jax import _cells as cells
 from avgbound_jax._files import arrays, fitted, screening, voters
 from avgbound_jax._files.disk import FileError
-from avgbound_jax._files.new_rows import read_new_rows
+from avgbound_jax._files.reader import Reader
 from avgbound_jax._files.rule import Answers, Rule
 from avgbound_jax._files.sample import Recipe
 from avgbound_jax._files.table import Table
@@ -36,22 +41,87 @@ def predict_file(
         if recipe.is_fitted or copy:
             raise FileError(path, "a fitted vote, and --copy, need a table and not an .npz file")
         return _on_archive(path, recipe, rule, array)
+    needed = fitted.needed_features(recipe) if recipe.is_fitted else []
+    names = [feature.name for feature in needed] if recipe.is_fitted else recipe.columns
+    table = _read(path, recipe, names, copy)
     if recipe.is_fitted:
-        kinds = {feature.name: feature.kind for feature in fitted.needed_features(recipe)}
-        numeric = [name for name in kinds if kinds[name] == "number"]
-        table = read_new_rows(path, recipe.dialect, kinds, numeric)
-        classes = fitted.vote_on_features(table, recipe, rule, day_first)
+        numeric = [f for f in needed if f.kind != "date" and _are_numbers(f.categories)]
+        rows = _with_own_marks(table, [table.column(f.name) for f in numeric], recipe)
+        classes = fitted.vote_on_features(rows, recipe, rule, day_first)
     else:
-        table = read_new_rows(path, recipe.dialect, recipe.columns or [recipe.label])
-        columns = _voter_columns(table, recipe, len(rule.weights), copy)
-        classes = voters.vote_on_table(table.take(columns), recipe, rule)
-    copied = {
-        table.names[column]: [table.texts[code] for code in table.codes[:, column]]
-        for column in map(table.column, copy)
-    }
+        rows = table.take(_voter_columns(table, recipe, len(rule.weights), copy))
+        if recipe.positive is not None or _are_numbers(recipe.classes):
+            rows = _with_own_marks(rows, list(range(len(rows.names))), recipe)
+        blank = rows.blank_rows()
+        rows = rows.rows(np.flatnonzero(~blank))
+        classes = voters.vote_on_table(rows, recipe, rule) if len(rows.lines) else []
+        if blank.any():
+            table.notes.append(f"line {table.lines[blank][0]} has no votes, and so no prediction")
+    lines = sorted([*table.lines.tolist(), *table.header_lines])
+    copied = {}
+    for column in map(table.column, copy):
+        texts = (str(table.texts[code]) for code in table.codes[:, column])
+        copied[table.names[column]] = [text or "" for text in _on_lines(lines, table, texts)]
     if "prediction" in copied:
         raise table.error("--copy cannot take 'prediction', which names the output's own column")
-    return Predictions(classes, copied, table.notes)
+    return Predictions(_on_lines(lines, rows, classes), copied, table.notes)
+
+
+def _read(path: Path, recipe: Recipe, names: Sequence[str] | None, copy: Sequence[str]) -> Table:
+    """The columns `names`, or all for None, and those to `copy`. No guess refuses a row."""
+    decimal = recipe.dialect.decimal or recipe.dialect.saved_decimal
+    dialect = dataclasses.replace(recipe.dialect, decimal=decimal)
+    if names is None:
+        table = Reader(path, dialect, [recipe.label, *copy], "new rows by position").read()
+        table = dataclasses.replace(table, needed=table.names)
+    else:
+        table = Reader(path, dialect, [*names, *copy], "new rows").read()
+        table = table.take(list(dict.fromkeys(map(table.column, [*names, *copy]))))
+    if inner := [line for line in table.blank_lines if line < table.lines[-1]]:
+        table.notes.append(f"an empty line, such as line {inner[0]}, is no row")
+    for row, doubt in itertools.islice(screening.doubtful_rows(table), 3):
+        table.notes.append(f"line {table.lines[row]} {doubt}, but was read like any other row")
+    return table
+
+
+def _on_lines(lines: list[int], table: Table, values: Iterable[str | None]) -> Answers:
+    """The `values` of the table's rows on their `lines`, with None on every other line."""
+    return list(map(dict(zip(table.lines.tolist(), values, strict=True)).get, lines))
+
+
+def _are_numbers(names: Sequence[str]) -> bool:
+    return all(cells.numeral(name, ".") for name in names if name)
+
+
+def _with_own_marks(table: Table, columns: list[int], recipe: Recipe) -> Table:
+    """The table with each number in `columns` that needs the other decimal mark read by that one.
+
+    A number such as 1.234, which either mark reads, goes by the vote's mark. Where other rows cast
+    doubt on that it is refused, since they may not change its value.
+    """
+    if recipe.dialect.decimal:
+        return table
+    part, other = table.take(columns), "." if table.mark == "," else ","
+    unread = np.flatnonzero(np.isnan(part.numbers))
+    foreign = {c: text for c in unread if (text := cells.numeral(part.texts[c], other))}
+    remedy = "pass --decimal comma or --decimal point"
+    if not foreign:
+        if table.dialect.decimal is None and any("," in text for text in part.texts):
+            marks = np.array(list(map(cells.mark_of, part.texts)), object)
+            doubtful = (marks == "either") & ("point" not in marks)
+            part.refuse(doubtful[part.codes], f"may hold a decimal or a thousands comma: {remedy}")
+        return table
+    example = part.texts[next(iter(foreign))]
+    readings = ([cells.numeral(text, mark) for mark in ".,"] for text in part.texts)
+    doubtful = np.array([bool(a and b) and float(a or 0) != float(b or 0) for a, b in readings])
+    problem = f"may be read in two ways, and {example!r} has another decimal mark than the vote"
+    part.refuse(doubtful[part.codes], f"{problem}: {remedy}")
+    mark = "comma" if other == "," else "point"
+    table.notes.append(f"read numbers such as {example!r} with a decimal {mark}")
+    texts = [cells.Number(foreign[c]) if c in foreign else t for c, t in enumerate(part.texts)]
+    codes = table.codes.copy()
+    codes[:, columns] = part.codes + len(table.texts)
+    return dataclasses.replace(table, texts=[*table.texts, *texts], codes=codes)
 
 
 def _voter_columns(table: Table, recipe: Recipe, n_voters: int, copy: Sequence[str]) -> list[int]:

@@ -1,74 +1,263 @@
-"""The one reader of tables, whether delimited text, a workbook or a Parquet file."""
+"""The one reader of tables: delimited text, workbooks, Parquet, ARFF and LIBSVM."""
 
 import array
 import collections
+import contextlib
 import csv
+import dataclasses
+import datetime
+import decimal
 import itertools
-from collections.abc import Collection, Iterator
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
 from avgbound_jax import _cells as cells
 from avgbound_jax._files import layout, typed
 from avgbound_jax._files.disk import FileError, read_text
-from avgbound_jax._files.table import Dialect, Table, check_shape
+from avgbound_jax._files.table import Dialect, Table, check_shape, listed
+from avgbound_jax._files.workbook import UNSAVED, Workbook
+
+Purpose = Literal["sample", "new rows", "new rows by position"]
+Rows = Iterable[tuple[int, Sequence[str | float]]]
+
+_WORKBOOKS, _PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 
 
 def read_table(path: Path, dialect: Dialect, wanted: Collection[str] = ()) -> Table:
-    """Reads a table. The header is looked for in a row that names a `wanted` column."""
-    if not typed.is_typed(path):
-        return parse_text(path, *read_text(path, dialect.encoding), dialect, wanted)
-    notes: list[str] = []
-    head, rows = itertools.tee(enumerate(typed.read_rows(path, dialect.decimal, notes), 1))
-    header = layout.find_header(head, wanted, dialect.header, quoted=False)
-    del head  # It would keep every row in memory.
-    return _table(path, dialect, header, itertools.islice(rows, header.line - 1, None), notes)
+    """Reads a sample. The header is looked for in a row that names a `wanted` column."""
+    return Reader(path, dialect, wanted).read()
 
 
-def parse_text(
-    path: Path, text: str, notes: list[str], dialect: Dialect, wanted: Collection[str]
-) -> Table:
-    """As `read_table`, given the file's text and the notes so far."""
-    separator, header = layout.find_separator(text, wanted, header=dialect.header)
-    check_shape(path, max(text.count("\n"), text.count("\r")) - header.line, len(header.names))
-    rows = layout.split(text, separator, start=header.line, strict=True)
-    try:
-        table = _table(path, dialect, header, rows, notes)
-    except csv.Error as error:
-        reason, line = error.args
-        cause = "a cell is too long, or a quote is open" if "limit" in reason else "a quote is open"
-        raise FileError(path, f"{cause} or astray ({reason})", line) from None
-    if any("\n" in cell and separator in cell for cell in table.texts):
-        notes.append("a quoted cell runs over several lines: check that no quote is astray")
-    return table
+def is_text(path: Path) -> bool:
+    """Whether the file is read as text, whose content then shows its format."""
+    return path.suffix.lower() not in (*_WORKBOOKS, *_PARQUET)
 
 
-def _table(
-    path: Path, dialect: Dialect, header: layout.Header, rows: Iterator[layout.Row], notes: list
-) -> Table:
-    if header.titled:
-        notes.append(f"skipped what stands above the table, which starts on line {header.line}")
-    numbering: dict[str, int] = collections.defaultdict(itertools.count().__next__)
-    codes, lines, blank = array.array("i"), array.array("q"), []
-    names, width = next(rows, (0, None))[1] if dialect.header else None, len(header.names)
-    for line, row in rows:
-        if not any(map(cells.tidy, row)):
-            blank.append(line)
-        elif row == names and width > 1 and cells.numeral(row[-1], ".") is None:
-            notes.append(f"skipped line {line}, which repeats the header")
-        elif len(row) < width or any(map(cells.tidy, row[width:])):
-            problem = f"{len(row):,} cell{'s' * (len(row) > 1)} in a table of {width:,} columns"
-            raise FileError(path, f"{problem}, starting with {row[0][:40]!r}", line)
-        else:
-            codes.extend(map(numbering.__getitem__, row[:width]))
+@dataclasses.dataclass
+class Reader:
+    """One reading of a file.
+
+    Attributes:
+        wanted: the columns that must be there. For "new rows", all others are ignored.
+        purpose: a sample loses its blank rows, and its cells decide the decimal mark. New rows are
+            all kept, and decide nothing.
+    """
+
+    path: Path
+    dialect: Dialect
+    wanted: Collection[str]
+    purpose: Purpose = "sample"
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def read(self) -> Table:
+        suffix = self.path.suffix.lower()
+        if self.dialect.sheet is not None and suffix not in _WORKBOOKS:
+            self.notes.append("this is no workbook, so --sheet has no effect")
+        if is_text(self.path):
+            return self.parse(*read_text(self.path, self.dialect.encoding))
+        with self.path.open("rb") as file, self._naming_format():
+            if suffix in _WORKBOOKS:
+                return self._workbook(Workbook(self.path, file))
+            found = typed.Parquet(self.path, file)
+            needed = _called(found.names, self.wanted)
+            return self._typed(found.read(self._unused(found.names), needed))
+
+    def parse(self, text: str, notes: Iterable[str]) -> Table:
+        """As `read`, given the file's text and the notes on decoding it."""
+        self.notes.extend(notes)
+        if typed.is_arff(text):
+            return self._typed(self._with_label(typed.read_arff(self.path, text)))
+        if typed.is_libsvm(text):
+            only = self.wanted if self.purpose == "new rows" else None
+            return self._typed(typed.read_libsvm(self.path, text, only))
+        separator, header = layout.find_separator(text, self.wanted, header=self.dialect.header)
+        n_lines = max(text.count("\n"), text.count("\r"))
+        check_shape(self.path, n_lines - header.line, len(header.names))
+        rows = layout.split(text, separator, start=self._start(header), strict=True)
+        try:
+            table = self._marked(self._table(header.names, rows, self.dialect.header))
+        except csv.Error as error:
+            reason, line = error.args
+            cause = "a cell is too long, or " * ("limit" in reason) + "a quote is open or astray"
+            raise FileError(self.path, f"{cause} ({reason})", line) from None
+        if any("\n" in cell and separator in cell for cell in table.texts):
+            self.notes.append(
+                "a quoted cell runs over several lines: check that no quote is astray"
+            )
+        return table
+
+    def _workbook(self, book: Workbook) -> Table:
+        """The sheet that was named, or else the first that has most of the wanted columns."""
+        sheets, best = book.visible, None
+        if self.dialect.sheet is not None:
+            sheets = sorted(_called(book.sheets, [self.dialect.sheet]))
+            if not sheets:
+                problem = f"no sheet is called {self.dialect.sheet!r}"
+                raise FileError(self.path, f"{problem}; it has {listed(list(book.sheets))}")
+        for sheet in sheets:
+            values = book.rows(sheet)
+            texts = ((n, [str(_cell(x)) for x in row]) for n, row in enumerate(values, 1))
+            header = layout.find_header(texts, self.wanted, self.dialect.header, quoted=False)
+            has_rows = len(values) >= header.line + self.dialect.header
+            merit = (has_rows, len(_called(header.names, self.wanted)), bool(values))
+            if best is None or merit > best[0]:
+                best = merit, sheet, header, values
+            if has_rows and merit[1] >= len(self.wanted):
+                break
+        if best is None:
+            raise FileError(self.path, "every sheet is hidden: name one with --sheet")
+        _, sheet, header, values = best
+        hint, others = "", [name for name in book.sheets if name != sheet]
+        if others and self.dialect.sheet is None:
+            self.notes.append(f"read the sheet {sheet!r}, and left out {listed(others)}")
+            hint = f" (this is the sheet {sheet!r}, and --sheet chooses another: {listed(others)})"
+        start = self._start(header)
+        rows = _as_cells(enumerate(values[start - 1 :], start))
+        table = self._table(header.names, rows, self.dialect.header, hint=hint)
+        _refuse_unsaved(table)
+        return self._marked(table)
+
+    def _typed(self, found: typed.Typed) -> Table:
+        names = list(map(cells.tidy, found.names))
+        if not self.dialect.header:
+            self.notes.append("this format names its columns, so --no-header has no effect")
+        declared = {cells.tidy(name): kind for name, kind in found.declared.items()}
+        return self._table(names, _as_cells(found.rows), False, declared=declared)
+
+    def _with_label(self, found: typed.Typed) -> typed.Typed:
+        """Without a `label`, an ARFF file's classes are its `class`, or else its last attribute."""
+        names = found.names
+        if self.purpose != "sample" or list(self.wanted) != ["label"] or _called(names, ["label"]):
+            return found
+        name = min(_called(names, ["class"]), default=names[-1])
+        self.notes.append(f"took the attribute {name!r} as the label; --label names another")
+        return found._replace(names=["label" if other == name else other for other in names])
+
+    def _start(self, header: layout.Header) -> int:
+        """The first line to read. With no header to mark their start, no new row is skipped."""
+        if self.purpose != "sample" and not self.dialect.header:
+            return 1
+        if header.titled:
+            start = f"which starts on line {header.line}"
+            self.notes.append(f"skipped what stands above the table, {start}")
+        return header.line
+
+    def _unused(self, names: Collection[str]) -> set[str]:
+        ignored = names if self.purpose == "new rows" else _called(names, self.dialect.ignore or ())
+        return set(ignored) - _called(names, self.wanted)
+
+    def _table(self, names: list[str], rows: Rows, has_header: bool, **facts: Any) -> Table:
+        numbering: dict[str | float, int] = collections.defaultdict(itertools.count().__next__)
+        codes, lines, empty, repeats = array.array("i"), array.array("q"), [], []
+        rows, width = iter(rows), len(names)
+        header = next(rows, (0, None))[1] if has_header else None
+        for line, row in rows:
+            if row == header and width > 1 and cells.numeral(str(row[-1]), ".") is None:
+                self.notes.append(f"skipped line {line}, which repeats the header")
+                repeats.append(line)
+                continue
+            if len(row) != width:
+                filled = [bool(cells.tidy(str(cell))) for cell in row]
+                if any(filled) and (len(row) < width or any(filled[width:])):
+                    found = f"{len(row):,} cell{'s' * (len(row) > 1)} in a table of {width:,}"
+                    problem = f"{found} columns, starting with {str(row[0])[:40]!r}"
+                    raise FileError(self.path, problem, line)
+                if len(row) < min(2, width):
+                    empty.append(line)
+                    if width > 1:  # In a table of one column, an empty line is a row with a gap.
+                        continue
+                row = [*row, *[""] * (width - len(row))][:width]
+            codes.extend(map(numbering.__getitem__, row))
             lines.append(line)
-    if not lines:
-        raise FileError(path, "the table has no rows")
-    texts: dict[str, int] = {}
-    tidied = np.array([texts.setdefault(cells.tidy(t), len(texts)) for t in numbering], np.int32)
-    cell_codes = tidied[np.asarray(codes)].reshape(len(lines), -1)
-    found = Table(
-        path, dialect, header.names, list(texts), cell_codes, np.asarray(lines), notes, blank
-    )
-    return found.with_mark()
+        while empty and lines and empty[-1] >= lines[-1] and width == 1:
+            del empty[-1], lines[-1], codes[-1]
+        texts, places = _distinct(numbering)
+        table = Table(
+            self.path,
+            self.dialect,
+            names,
+            texts,
+            places[np.asarray(codes)].reshape(len(lines), width),
+            np.asarray(lines),
+            self.notes,
+            blank_lines=empty if width > 1 else [],
+            header_lines=repeats,
+            ignored=self._unused(names),
+            needed=_called(names, self.wanted),
+            **facts,
+        )
+        table = _without_namesakes(table)
+        if self.purpose == "sample" and (blank := table.used().blank_rows()).any():
+            skipped = sorted([*table.blank_lines, *table.lines[blank].tolist()])
+            table = dataclasses.replace(table.rows(np.flatnonzero(~blank)), blank_lines=skipped)
+        if not len(table.lines):
+            raise table.error("the table has no rows")
+        return table
+
+    def _marked(self, table: Table) -> Table:
+        return table.with_mark() if self.purpose == "sample" else table
+
+    @contextlib.contextmanager
+    def _naming_format(self) -> Iterator[None]:
+        try:
+            yield
+        except (FileError, ImportError, MemoryError):
+            raise
+        except Exception as error:  # These libraries raise whatever their parsers meet.
+            problem = f"this cannot be read as {self.path.suffix} ({error})"
+            raise FileError(self.path, problem) from None
+
+
+def _called(names: Collection[str], asked: Collection[str]) -> set[str]:
+    """Those of `names` that are `asked` for, spelled exactly so or else in another case."""
+    exact = set(asked).intersection(names)
+    loose = {cells.fold(cells.tidy(name)) for name in asked if name not in exact}
+    return exact | {name for name in names if cells.fold(cells.tidy(name)) in loose}
+
+
+def _as_cells(rows: Iterable[tuple[int, Sequence[Any]]]) -> Rows:
+    return ((line, list(map(_cell, row))) for line, row in rows)
+
+
+def _cell(value: Any) -> str | float:
+    """A typed value as text, or as a float where its text would need a decimal mark."""
+    if isinstance(value, datetime.timedelta):
+        value = value.total_seconds()
+    elif isinstance(value, decimal.Decimal) and "." in str(value):
+        value = float(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return value + 0.0
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return "" if value is None or value != value else str(value)
+
+
+def _distinct(values: Collection[str | float]) -> tuple[list[str], np.ndarray]:
+    """The distinct texts of `values` once they are tidied, and each value's place among them."""
+    found: dict[str | float, int] = {}
+    tidied = (cells.tidy(x) if isinstance(x, str) else x for x in values)
+    places = np.array([found.setdefault(x, len(found)) for x in tidied], np.int32)
+    return [x if isinstance(x, str) else cells.Number(x) for x in found], places
+
+
+def _without_namesakes(table: Table) -> Table:
+    """Keeps one of the ignored columns that share a name, so that the name can be looked up."""
+    first: dict[str, int] = {}
+    kept = [
+        column
+        for column, name in enumerate(table.names)
+        if name not in table.ignored or first.setdefault(name, column) == column
+    ]
+    return table if len(kept) == len(table.names) else table.take(kept)
+
+
+def _refuse_unsaved(table: Table) -> None:
+    problem = "is a formula with no saved value: open the workbook in a spreadsheet and save it"
+    if UNSAVED in table.names:
+        raise table.error(f"the name of column {table.names.index(UNSAVED) + 1} {problem}")
+    if UNSAVED in (used := table.used()).texts:
+        used.refuse(used.codes == used.texts.index(UNSAVED), problem, ignorable=True)

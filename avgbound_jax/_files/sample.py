@@ -74,7 +74,7 @@ def read_labelled(path: Path, recipe: Recipe) -> tuple[Table, int]:
     """A table whose rows are all labelled data, and its label's column."""
     table = read_table(path, recipe.dialect, [recipe.label])
     label = table.column(recipe.label)
-    screening.check_rows(table)
+    screening.check_rows(table.used())
     check_labels(table.take([label]))
     return table, label
 

@@ -5,10 +5,10 @@ import dataclasses
 import difflib
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,10 @@ from avgbound_jax import _cells as cells
 from avgbound_jax._files.disk import FileError
 from avgbound_jax._types import Floats, Integers, Mask
 
-MAX_CELLS, MAX_COLUMNS = 50_000_000, 100_000
+MAX_CELLS, MAX_COLUMNS, MAX_CELL_LENGTH = 50_000_000, 100_000, 131_072
 NO_HEADER = ", or pass --no-header if the file has no row of names"
+
+Declared = Literal["category", "text", "sparse"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,8 @@ class Dialect:
         match: "exact" tells values apart by their spelling, and "loose" by `cells.key`.
         missing: the spellings of a missing cell, beside an empty one.
         saved_decimal: for new rows, the decimal mark of the file that the vote was made from.
+        sheet: the name of a workbook's sheet.
+        ignore: the columns that have no say in how the others are read.
     """
 
     header: bool = True
@@ -40,10 +44,13 @@ class Dialect:
     match: str | None = None
     missing: tuple[str, ...] = cells.MISSING
     saved_decimal: str | None = None
+    sheet: str | None = None
+    ignore: tuple[str, ...] | None = None
 
     def for_new_rows(self) -> "Dialect":
-        """The options for another file, whose encoding and decimal mark may differ."""
-        return dataclasses.replace(self, encoding=None, decimal=None, saved_decimal=self.decimal)
+        """The options for another file, whose sheets, encoding and decimal mark may differ."""
+        found = dataclasses.replace(self, sheet=None, encoding=None, decimal=None)
+        return dataclasses.replace(found, saved_decimal=self.decimal)
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,11 @@ class Table:
         notes: what the user should be told about how the file was read. Readers add to it.
         blank_lines: the lines of the blank rows, which are left out.
         mark_inferred: whether the cells decided the decimal mark.
+        header_lines: the lines that repeat the header, which are left out.
+        ignored: the names of the columns that are left out of `used`.
+        needed: the names of the columns that cannot be ignored.
+        declared: the types that the file gives to its columns, by their names.
+        hint: what every error ends with.
     """
 
     path: Path
@@ -67,6 +79,11 @@ class Table:
     notes: list[str]
     blank_lines: Sequence[int] = ()
     mark_inferred: bool = False
+    header_lines: Sequence[int] = ()
+    ignored: Collection[str] = ()
+    needed: Collection[str] = ()
+    declared: Mapping[str, Declared] = dataclasses.field(default_factory=dict)
+    hint: str = ""
 
     @property
     def mark(self) -> str:
@@ -92,7 +109,8 @@ class Table:
         found = self._columns.get(cells.fold(cells.tidy(name)), [])
         found = [column for column in found if self.names[column] == name] or found
         if len(found) > 1:
-            raise self.error(f"{len(found)} columns are called {name!r}: rename them{NO_HEADER}")
+            remedy = f"rename them{self.or_ignore(self.names[found[0]])}{NO_HEADER}"
+            raise self.error(f"{len(found)} columns are called {name!r}: {remedy}")
         return found[0] if found else None
 
     def column(self, name: str) -> int:
@@ -114,14 +132,26 @@ class Table:
         """The table with these rows alone."""
         return self._with(self.codes[rows], lines=self.lines[rows])
 
+    def used(self) -> "Table":
+        """The table as if the file had none of the ignored columns."""
+        kept = [column for column, name in enumerate(self.names) if name not in self.ignored]
+        return self if len(kept) in (0, len(self.names)) else self.take(kept)
+
+    def blank_rows(self) -> Mask:
+        """Whether each row's cells are all empty."""
+        return np.array([not text for text in self.texts], bool)[self.codes].all(axis=1)
+
     def with_mark(self) -> "Table":
         """The table with the decimal mark that its cells show, unless one was stated."""
         if self.dialect.decimal:
             return self
         try:
-            dialect = dataclasses.replace(self.dialect, decimal=cells.decimal_mark(self.texts))
+            mark = cells.decimal_mark((used := self.used()).texts)
         except ValueError as error:
-            raise self.error(str(error)) from None
+            doubtful = np.array([cells.mark_of(text) == "either" for text in used.texts])
+            name = used.names[doubtful[used.codes].any(axis=0).argmax()]
+            raise self.error(f"{error}{self.or_ignore(name)}") from None
+        dialect = dataclasses.replace(self.dialect, decimal=mark)
         return dataclasses.replace(self, dialect=dialect, mark_inferred=True)
 
     def check_mark(self, rows: Integers) -> None:
@@ -129,7 +159,7 @@ class Table:
         if not self.mark_inferred:
             return
         unstated = dataclasses.replace(self.dialect, decimal=None)
-        alone = dataclasses.replace(self.rows(rows), dialect=unstated).with_mark()
+        alone = dataclasses.replace(self.used().rows(rows), dialect=unstated).with_mark()
         for text in alone.texts if alone.mark != self.mark else ():
             if cells.numeral(text, alone.mark) != cells.numeral(text, self.mark):
                 raise self.error(
@@ -138,20 +168,26 @@ class Table:
                 )
 
     def error(self, problem: str, row: int | None = None) -> FileError:
-        return FileError(self.path, problem, None if row is None else int(self.lines[row]))
+        line = None if row is None else int(self.lines[row])
+        return FileError(self.path, problem + self.hint, line)
 
-    def refuse(self, bad: Mask, problem: str) -> None:
+    def or_ignore(self, name: str) -> str:
+        """The last remedy for a column, unless the command cannot do without it."""
+        return "" if name in self.needed else f", or --ignore {name!r}"
+
+    def refuse(self, bad: Mask, problem: str, *, ignorable: bool = False) -> None:
         """Raises for the first cell that `bad`, shaped like `codes`, marks."""
         if bad.any():
             row, column = np.unravel_index(bad.argmax(), bad.shape)
             text, more = self.texts[self.codes[row, column]], np.count_nonzero(bad) - 1
             cell = f"{text[:40]!r}" if text else "the empty cell"
             others = f" (and {more:,} more)" if more else ""
+            problem += self.or_ignore(self.names[column]) * ignorable
             raise self.error(f"{cell} under {self.names[column]!r}{others} {problem}", int(row))
 
     def key(self, text: str) -> str:
         """What `text` is compared by, as a class or a category."""
-        return text if self.dialect.match == "exact" else cells.key(text, self.mark)
+        return str(text) if self.dialect.match == "exact" else cells.key(text, self.mark)
 
     def _with(self, codes: NDArray[np.int32], **changes: Any) -> "Table":
         used = np.zeros(len(self.texts), bool)

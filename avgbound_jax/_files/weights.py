@@ -1,11 +1,11 @@
 """A number for each voter, as weights or as a prior."""
 
-import json
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from avgbound_jax import _cells as cells
@@ -13,6 +13,7 @@ from avgbound_jax._files import arrays, layout
 from avgbound_jax._files.disk import FileError, read_text
 from avgbound_jax._files.table import listed
 
+_MOST_TEXT = 8 * 2**20
 _INLINE = re.compile(r"[\[(]?[-+\d.eE\s,]+[\])]?")
 
 
@@ -58,11 +59,15 @@ def _from_text(path: Path, voters: Sequence[str] | None) -> np.ndarray:
 def _grid(path: Path) -> np.ndarray:
     """The cells of delimited text, or of a JSON list or object."""
     text = read_text(path)[0].strip()
+    if len(text) > _MOST_TEXT:
+        limit = f"more than {_MOST_TEXT >> 20} MiB of text, which is the limit for weights"
+        raise FileError(path, f"{limit}; an .npy file may hold more")
     if text.startswith(("[", "{")):
         try:
-            found = json.loads(text)
-        except ValueError as error:
-            raise FileError(path, f"this is not JSON: {error}") from None
+            found = msgspec.json.decode(text, type=list[float | str] | dict[str, float | str])
+        except msgspec.DecodeError as error:
+            problem = "this is not JSON with one flat list or object of numbers"
+            raise FileError(path, f"{problem}: {error}") from None
         rows = [list(found), list(found.values())] if isinstance(found, dict) else [found]
     else:
         separator = layout.find_separator(text, (), header=False)[0]

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-import narwhals
 import numpy as np
 
 from avgbound_jax import _cells, _dates
@@ -31,11 +30,11 @@ class Note(NamedTuple):
 
 
 class CellError(ValueError):
-    """A cell on `row` that its column's type cannot read. `topic` is as for a `Note`."""
+    """A cell on `row` that the type of the column `name` cannot read. `topic` is a `Note`'s."""
 
-    def __init__(self, topic: str, text: str, row: int) -> None:
+    def __init__(self, topic: str, text: str, row: int, name: str) -> None:
         super().__init__(text)
-        self.topic, self.row = topic, row
+        self.topic, self.row, self.name = topic, row, name
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,8 @@ class Column:
         missing: whether each of `values` stands for a missing one.
         kind: the type that the user or a dtype declared, if any.
         key: what a text is compared by, as a category.
+        is_text: whether a typed file stores it as text, so that digits are codes and not amounts.
+        is_sparse: whether the column exists only because some row names it, as in LIBSVM.
     """
 
     name: str
@@ -56,10 +57,16 @@ class Column:
     missing: Mask
     kind: Kind | None = None
     key: Callable[[str], str] = str
+    is_text: bool = False
+    is_sparse: bool = False
     _seconds: dict[tuple[str, bool], float] = field(default_factory=dict, repr=False)
 
     def gaps(self, rows: Rows = EVERY_ROW) -> Mask:
         return self.missing[self.codes[rows]]
+
+    def is_absent(self, rows: Rows) -> bool:
+        """Whether `rows` alone would not show that the column exists."""
+        return self.is_sparse and not self.as_numbers(rows).any()
 
     def as_numbers(self, rows: Rows = EVERY_ROW) -> Floats:
         """NaN where a cell is missing or is not a number."""
@@ -92,7 +99,11 @@ class Column:
         if np.count_nonzero(~np.isnan(found)) >= half:
             return found
         n_dates, day_first = self.date_order()
-        return self.as_dates(bool(day_first)) if n_dates > half else self.as_categories()
+        if n_dates > half:
+            return self.as_dates(bool(day_first))
+        keys = self._each(lambda text: _cells.key(self.key(text))[:_CATEGORY_LENGTH], "", EVERY_ROW)
+        is_flag = set(keys) <= {"true", "false", ""}
+        return np.where(keys == "", np.nan, keys == "true") if is_flag else keys
 
     def identities(self) -> np.ndarray:
         """Numbers that are equal where the cells are."""
@@ -106,7 +117,8 @@ class Column:
         if bad.any():
             row, more = int(np.arange(len(self.codes))[rows][bad].min()), bad.sum() - 1
             cell = f"{self.text(self.codes[row])[:40]!r} under {self.name!r}"
-            raise CellError(topic, f"{cell}{f' (and {more:,} more)' * bool(more)} {problem}", row)
+            text = f"{cell}{f' (and {more:,} more)' * bool(more)} {problem}"
+            raise CellError(topic, text, row, self.name)
 
     def _each(self, read: Callable[[str], Any], gap: Any, rows: Rows) -> np.ndarray:
         used, places = np.unique(self.codes[rows], return_inverse=True)
@@ -116,13 +128,20 @@ class Column:
 
 def is_frame(table: Any) -> bool:
     """Whether `table` is a DataFrame of pandas or polars, or a table of Arrow."""
-    return narwhals.dependencies.is_into_dataframe(table)
+    return hasattr(table, "columns")
+
+
+def narwhals_frame(table: Any) -> Any:
+    """Any library's DataFrame behind one interface."""
+    import narwhals
+
+    return narwhals.from_native(table, eager_only=True)
 
 
 def columns_of(table: Any, names: Sequence[str] | None = None) -> list[Column]:
     """The columns of an array or a DataFrame, under `names` or else their own."""
     if is_frame(table) and not hasattr(table, "iloc"):
-        frame = narwhals.from_native(table, eager_only=True)
+        frame = narwhals_frame(table)
         named = zip(names or frame.columns, frame.iter_columns(), strict=True)
         return [_series_column(name, series) for name, series in named]
     found = arrays.split(table)
@@ -132,6 +151,8 @@ def columns_of(table: Any, names: Sequence[str] | None = None) -> list[Column]:
 
 def _series_column(name: str, series: Any) -> Column:
     """A column of polars or Arrow, read as the same column of pandas would be."""
+    import narwhals
+
     if series.dtype.is_numeric() or series.dtype.is_temporal():
         return column_of(name, series.to_numpy())
     column = column_of(name, np.fromiter(series.to_list(), object, len(series)))
@@ -142,19 +163,24 @@ def _series_column(name: str, series: Any) -> Column:
 
 
 def column_of(name: str, cells: Any) -> Column:
-    values = np.asarray(cells)
     declared: Kind | None = "category" if str(getattr(cells, "dtype", "")) == "category" else None
+    values = np.asarray(cells)
+    if declared and values.dtype.kind == "f":  # A gap would round the other rows' long integers.
+        values = np.asarray(cells.astype(object))
     if values.dtype.kind in "biufmM":
         found, rows = arrays.numbers(values), np.arange(len(values), dtype=np.int32)
         if values.dtype.kind == "M":
             unknown = np.full(len(values), np.nan)
             return Column(name, rows, values, unknown, np.isnan(found), declared or "date")
         return Column(name, rows, values, found, np.isnan(found), declared or "number")
-    places: dict[Any, int] = {}
-    codes = np.array([places.setdefault(_plain(x), len(places)) for x in values.tolist()], np.int32)
-    found = np.array([_number(value) for value in places], np.float64)
-    missing = np.array([isinstance(x, str) and _cells.is_missing(x, _GAPS) for x in places], bool)
-    return Column(name, codes, list(places), found, missing, declared)
+    places: dict[tuple[Any, bool], int] = {}
+    # True equals 1, and whichever came first would lend the other its spelling.
+    plain = ((_plain(x), isinstance(x, bool | np.bool_)) for x in values.tolist())
+    codes = np.array([places.setdefault(x, len(places)) for x in plain], np.int32)
+    kept = [value for value, _ in places]
+    found = np.array([_number(value) for value in kept], np.float64)
+    missing = np.array([isinstance(x, str) and _cells.is_missing(x, _GAPS) for x in kept], bool)
+    return Column(name, codes, kept, found, missing, declared)
 
 
 def _plain(value: Any) -> Any:

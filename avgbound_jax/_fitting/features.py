@@ -1,7 +1,6 @@
 """A column's type, decided on the spent rows, and how that type reads any other row."""
 
 import collections
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -36,16 +35,17 @@ class Feature:
     open_ended: bool = False
 
 
-def describe(column: Column, rows: Rows, day_first: bool | None, majority: float) -> Feature:
-    """Numbers or dates, if more than half and at least a `majority` of the cells on `rows` are."""
+def describe(column: Column, rows: Rows, day_first: bool | None) -> Feature:
+    """Numbers or dates, if more than half of the cells on `rows` are, and else categories."""
     n_cells = int(np.count_nonzero(~column.gaps(rows)))
 
     def holds(kind: Kind, count: int) -> bool:
-        return column.kind == kind or (count > n_cells / 2 and count >= majority * n_cells)
+        return column.kind == kind or count > n_cells / 2
 
     if column.kind != "category":
         numbers = column.as_numbers(rows)
-        if holds("number", int(np.count_nonzero(~np.isnan(numbers)))):
+        are_codes = column.is_text and not (numbers > np.floor(numbers)).any()
+        if holds("number", int(np.count_nonzero(~np.isnan(numbers)))) and not are_codes:
             is_flag = np.array_equal(np.unique(numbers[~np.isnan(numbers)]), [0, 1])
             return Feature(column.name, "number", ("0", "1") * is_flag, _span(numbers))
         n_dates, shown = column.date_order(rows)
@@ -55,8 +55,10 @@ def describe(column: Column, rows: Rows, day_first: bool | None, majority: float
                 column.name, "date", (), _span(column.as_dates(bool(order), rows)), order
             )
     counts = collections.Counter(filter(None, column.as_categories(rows)))
+    if column.kind != "category" and counts and set(map(_cells.fold, counts)) <= {"true", "false"}:
+        return Feature(column.name, "number", ("0", "1"), (0.0, 1.0))
     kept = [key for key in counts if counts[key] > 1 or len(counts) <= _FEW_CATEGORIES]
-    kept = sorted(kept, key=lambda key: (-counts[key], key))[:_MOST_CATEGORIES]
+    kept = sorted(kept, key=lambda key: (-counts[key], _cells.key(key), key))[:_MOST_CATEGORIES]
     open_ended = sum(counts[key] for key in kept if counts[key] > 1) < 0.75 * counts.total()
     return Feature(column.name, "category", tuple(kept), open_ended=open_ended)
 
@@ -66,11 +68,8 @@ def doubts(feature: Feature, column: Column, rows: Rows) -> Iterator[Note]:
     if feature.kind != "category":
         return
     keys = list(filter(None, column.as_categories(rows)))
-    n_ordered = max(np.isfinite(column.as_numbers(rows)).sum(), column.date_order(rows)[0])
-    start = f"{feature.name!r} is read as categories, yet"
-    if column.kind is None and n_ordered > len(keys) / 2:
-        yield Note("mixed up", f"{start} most of its values are numbers or dates")
-    elif len(set(keys)) > max(len(keys) / 2, _FEW_CATEGORIES / 2):
+    if len(set(keys)) > max(len(keys) / 2, _FEW_CATEGORIES / 2):
+        start = f"{feature.name!r} is read as categories, yet"
         yield Note("free text", f"{start} its values, such as {keys[0][:40]!r}, seldom repeat")
 
 
@@ -87,14 +86,6 @@ def read(feature: Feature, column: Column, rows: Rows = EVERY_ROW) -> np.ndarray
         numbers[words] = [_TRUTH.get(_cells.fold(key), np.nan) for key in keys]
     column.refuse(np.isnan(numbers) & filled, rows, "type", "is not a finite number like the rest")
     return numbers
-
-
-def for_new_rows(feature: Feature, column: Column, day_first: bool | None) -> Feature:
-    """New rows may write their dates in another order, if they show it or the user states it."""
-    if feature.kind != "date":
-        return feature
-    orders = (day_first, column.date_order()[1], feature.day_first)
-    return dataclasses.replace(feature, day_first=next((x for x in orders if x is not None), None))
 
 
 def surprises(feature: Feature, values: np.ndarray) -> Iterator[Note]:
@@ -133,9 +124,13 @@ def _dates(feature: Feature, column: Column, rows: Rows) -> Floats:
     seconds, filled = column.as_dates(bool(feature.day_first), rows), ~column.gaps(rows)
     if feature.day_first is None:
         other = column.as_dates(True, rows)
-        either = (seconds != other) & ~(np.isnan(seconds) & np.isnan(other))
         doubt = "is among dates that may start with the day or with the month"
-        column.refuse(either, rows, "dates", doubt)
+        column.refuse(abs(seconds - other) > 0, rows, "dates", doubt)
+        seconds = np.fmax(seconds, other)
+    elif (unread := np.isnan(seconds) & filled).any():
+        swapped = unread & ~np.isnan(column.as_dates(not feature.day_first, rows))
+        usual = "day" if feature.day_first else "month"
+        column.refuse(swapped, rows, "order", f"is no date with the {usual} first, as the rest are")
     column.refuse(np.isnan(seconds) & filled, rows, "type", "is not a date like the rest")
     return seconds
 

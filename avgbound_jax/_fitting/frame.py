@@ -1,14 +1,14 @@
 """Rows read by their columns' types, in the forms that the kinds of voter take."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals
 import numpy as np
 
 from avgbound_jax._fitting import features as types
-from avgbound_jax._fitting.columns import EVERY_ROW, Column, Note, Rows, is_frame
+from avgbound_jax._fitting.columns import EVERY_ROW, Column, Note, Rows, is_frame, narwhals_frame
 from avgbound_jax._fitting.features import Feature
 from avgbound_jax._types import Floats
 
@@ -85,19 +85,17 @@ def read_new_frame(
     day_first: bool | None = None,
     raw: Any = None,
 ) -> tuple[Frame, list[Note]]:
-    """Rows to predict, with a note on each column that is unlike what the voters were made from."""
-    named = {column.name: column for column in columns}
-    current = [types.for_new_rows(feature, named[feature.name], day_first) for feature in features]
-    frame = read_frame(current, columns, raw=raw)
-    notes = [note for f in current for note in types.surprises(f, frame[f.name])]
-    for saved, now in zip(features, current, strict=True):
-        if day_first is None and saved.day_first not in (None, now.day_first):
-            order = f"{'day' if now.day_first else 'month'} first, as some of its dates show"
-            notes.append(Note("unseen", f"read {now.name!r} {order}, unlike the fitted rows"))
-    return frame, notes
+    """Rows to predict, with a note on each column that is unlike what the voters were made from.
+
+    Only the user's `day_first` changes how they are read, so no row has a say about another.
+    """
+    if day_first is not None:
+        features = [dataclasses.replace(feature, day_first=day_first) for feature in features]
+    frame = read_frame(features, columns, raw=raw)
+    return frame, [note for f in features for note in types.surprises(f, frame[f.name])]
 
 
 def _take(raw: Any, rows: Rows) -> Any:
     if raw is None or hasattr(raw, "iloc"):
         return None if raw is None else raw.iloc[rows]
-    return narwhals.from_native(raw)[rows].to_native() if is_frame(raw) else raw[rows]
+    return narwhals_frame(raw)[rows].to_native() if is_frame(raw) else raw[rows]

@@ -124,7 +124,7 @@ def _spend(
         if reason := column.name not in source.keep and screening.why_left_out(column, rows):
             notes.append(Note("keep", f"left out {column.name!r}, which {reason}"))
         else:
-            feature = describe(column, rows, source.day_first, source.majority)
+            feature = describe(column, rows, source.day_first)
             try:
                 if lenient and len(rows) < _FEW_ROWS:
                     read(feature, column, rows)

@@ -14,6 +14,14 @@ FOURTH_OF_MARCH = datetime(2024, 3, 4, tzinfo=UTC).timestamp()
         *("2024-03-04", "2024/3/4", "2024.03.04", "2024-03-04T00:00:00Z", "2024-03-04 02:00+02:00"),
         *("4 March 2024", "Mar 4, 2024", "04-Mar-24", "04MAR2024", "Monday, March 4th, 2024"),
         "Mon, 04 Mar 2024 00:00:00 GMT",
+        *("2024-03-04 01:00 UTC+01:00", "2024-03-04 05:30 GMT+5:30", "2024-03-04 1:00 AM utc +1"),
+        *(
+            "2024-03-03 19:00:00 EST-0500",
+            "2024-03-03 7:00 PM (UTC−05:00)",
+            "4 Mar 2024 1:00 AM+01",
+        ),
+        "Mon Mar 04 2024 01:00:00 GMT+0100 (Central European Standard Time)",
+        "2024-03-04T01:00:00+01:00[Europe/Paris]",
     ],
 )
 def test_a_plain_spelling_means_one_day_in_either_order(text):

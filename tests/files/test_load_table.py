@@ -9,6 +9,10 @@ from avgbound_jax._files.loading import load_table
 FEATURES, LABELS = [[0.5, 0, 2], [0, 1.5, 0], [3, 0, -1], [0, 0, 0]], [10, -1, 2, -1]
 CSV = "a,b,c,label\n0.5,0,2,10\n0,1.5,0,-1\n3,0,-1,2\n0,0,0,-1\n"
 LIBSVM = "# four rows\n10 1:0.5 3:2\n-1 2:1.5\n+2 1:3 3:-1e0 # a remark\n-1\n"
+ARFF = (
+    "% four rows\n@RELATION\tr\n@attribute\t'a'\tinteger\n@attribute b real\n@attribute c numeric\n"
+    "@attribute label{10, -1, 2}\n@data\n0.5,0,2,10\n{1 1.5, 3 -1}\n% on\n3, 0, -1, '2'\n{3 -1}\n"
+)
 
 
 @pytest.fixture
@@ -30,6 +34,8 @@ def load(tmp_path):
         (CSV, "abc"),
         (CSV.replace(",", ";").replace(".", ","), "abc"),
         (LIBSVM, "123"),
+        (ARFF, "abc"),
+        (ARFF.replace("\n", "\r\n"), "abc"),
         (LIBSVM.replace("\n", " \r\n"), "123"),
         (LIBSVM.replace(" 1:", " 0:").replace(" 2:", " 1:").replace(" 3:", " 2:"), "012"),
         (bz2.compress(LIBSVM.encode()), "123"),
@@ -55,6 +61,14 @@ def test_categories_dates_and_gaps(load):
     gaps, merged = (str(warning.message) for warning in caught)
     assert "under 'city' as one category: if they differ, load with match=\"exact\"" in merged
     assert "missing cells, 3 in all, under 'city', 'day', 'zone'" in gaps
+
+
+def test_an_arff_file_keeps_its_types(load):
+    head = '@relation r\n@attribute zone {1,2}\n@attribute "the day" date "yyyy-MM-dd"\n'
+    with pytest.warns(UserWarning, match="took the attribute 'sort' as the label"):
+        table = load(head + "@attribute sort {é,b}\n@data\n2,1970-01-03,é\n1,1970-01-02,b\n")
+    assert table.feature_names == ("zone=1", "zone=2", "the day")
+    assert (table.features.tolist(), table.classes) == ([[0, 1, 2], [1, 0, 1]], ("b", "é"))
 
 
 def test_amounts_with_units_get_a_warning(load):
@@ -86,17 +100,22 @@ def test_names_alone_decide_which_columns_are_left_out(load, ids):
     ("content", "message"),
     [
         (CSV + "1,many,1,2\n", "line 6: 'many' under 'b' is not a finite number.*`categorical`"),
+        (CSV + "1,many,1,2\n", r"or ignore=\['b'\]"),
+        (ARFF + "1,1,1,7\n", "line 13: this cannot be read as ARFF .bad nominal value"),
+        (b"x,label\nK\xc3\xb6ln,a\nK\xf6ln,b\n", "line 3: this line is not UTF-8, and line 2 is"),
         (CSV + "1,1,1,\n", "missing label"),
         (CSV[12:], "header=False"),
         ("y,label\n" + "a,a\nb,b\n" * 5, "'y' copies the label"),
         ("1,2 1:1\n", "LIBSVM with one label a row"),
         ("0.25 1:1\n", "must be classes"),
-        ("1 1:1 900000000:1\n", "1 rows by 900,000,001 features"),
+        ("1 1:1 90000000:1\n", "90,000,000 columns, where the limit"),
+        ("1 1:1 90000:1\n" * 3000, "3,000 rows by 90,000 features"),
         ({"X": FEATURES, "y": LABELS[1:]}, "one class for each of 4 rows"),
         ({"X": [["a"]], "y": [1]}, "must be numbers"),
         ({"X": [[np.inf]], "y": [1]}, "infinite"),
         ({"inputs": FEATURES, "y": LABELS}, "no array is called 'features'"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_doubtful_files_are_refused(load, content, message):
     with pytest.raises(ValueError, match=message):

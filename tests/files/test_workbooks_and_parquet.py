@@ -1,5 +1,8 @@
 import datetime
+import re
 import sys
+import warnings
+import zipfile
 
 import numpy as np
 import pytest
@@ -7,8 +10,7 @@ import pytest
 from avgbound_jax._extras import MissingExtraError
 from avgbound_jax._files import disk, table
 from avgbound_jax._files.loading import load_table
-from avgbound_jax._files.new_rows import read_new_rows
-from avgbound_jax._files.reader import read_table
+from avgbound_jax._files.reader import Reader, read_table
 from avgbound_jax._files.table import Dialect
 
 openpyxl = pytest.importorskip("openpyxl")
@@ -48,7 +50,7 @@ def test_typed_cells_keep_their_values(path, decimal):
 
 
 def test_a_saved_decimal_comma_does_not_change_a_typed_number(path):
-    found = read_new_rows(write(path), Dialect(decimal="comma").for_new_rows(), ["size"])
+    found = Reader(write(path), Dialect(decimal="comma"), ["size"], "new rows").read()
     assert found.numbers[found.codes[:, 0]].tolist() == [1.234, -2e-7, 3]
 
 
@@ -70,6 +72,98 @@ def test_a_workbook_s_title_other_sheets_and_row_numbers(tmp_path):
     assert "starts on line 3" in found.notes[1]
 
 
+def rewrite(path, old, new, part="xl/worksheets/sheet1.xml"):
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    parts[part], count = re.subn(old, new, parts[part])
+    assert count
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+
+
+def test_a_formula_needs_its_saved_value(tmp_path):
+    path = write(tmp_path / "book.xlsx", [["=1+1", *row[1:]] for row in ROWS])
+    for old, new in [(rb"<v ?/>|<v></v>", b"<v>0</v>"), (b"</f><v>0", b"</f><v>2")]:
+        with pytest.raises(ValueError, match=r"line 2: .* no saved value.*ignore=\['size'\]"):
+            load_table(path)
+        assert load_table(path, ignore=["size"]).feature_names[0] == "day"
+        rewrite(path, old, new)
+    assert load_table(path).features[:, 0].tolist() == [2, 2, 2]
+
+
+def test_merged_cells_share_a_value_and_styled_ones_are_empty(tmp_path):
+    book = openpyxl.load_workbook(path := write(tmp_path / "book.xlsx"))
+    book.active.merge_cells("A2:A3")
+    book.active["XFD1048576"].font = openpyxl.styles.Font(bold=True)
+    book.save(path)
+    assert load_table(path).features[:, 0].tolist() == [1.234, 1.234, 3]
+
+
+def test_the_sheet_is_found_or_named(tmp_path):
+    book = openpyxl.load_workbook(path := write(tmp_path / "book.xlsx"))
+    book.create_sheet("Cover", 0).append(["Measured in May"])
+    book.copy_worksheet(book["Sheet"])["A2"] = 9
+    book.save(path)
+    with pytest.warns(UserWarning, match="read the sheet 'Sheet', and left out 'Cover'"):
+        assert load_table(path).features[0, 0] == 1.234
+    assert load_table(path, sheet="sheet copy").features[0, 0] == 9
+    with pytest.raises(ValueError, match="no sheet is called 'Data'; it has 'Cover'"):
+        load_table(path, sheet="Data")
+    with pytest.raises(ValueError, match=r"no column is called 'kind'.*`sheet` chooses"):
+        load_table(path, label="kind")
+
+
+def test_a_workbook_needs_no_warning_filter(tmp_path, monkeypatch):
+    path = write(tmp_path / "book.xlsx")
+    rewrite(path, b"<cellStyles.*</cellStyles>", b"", "xl/styles.xml")
+    rewrite(path, b"</worksheet>", b'<extLst><ext uri="x"/></extLst></worksheet>')
+    with pytest.warns(UserWarning, match="default style|extension"):
+        openpyxl.load_workbook(path)
+    with monkeypatch.context() as patch:
+        patch.delattr(warnings, "catch_warnings")
+        assert load_table(path).features[:, 1].tolist() == [2.5, 1, 0]
+
+
+def test_text_never_retypes_a_number(path):
+    rows = [[row[0], row[1], f"{n},5", row[3]] for n, row in enumerate(ROWS)]
+    assert load_table(write(path, rows)).features[:, 0].tolist() == [1.234, -2e-7, 3]
+
+
+def test_parquet_keeps_codes_categories_and_durations(tmp_path):
+    columns = {
+        "zip": ["0150", "7010"],
+        "dose": pyarrow.array(["0.5", "1.5"]).dictionary_encode(),
+        "wait": [datetime.timedelta(minutes=2), datetime.timedelta(days=1)],
+        "paid": [False, True],
+        "label": [0, 1],
+    }
+    parquet.write_table(pyarrow.table(columns), path := tmp_path / "table.parquet")
+    found = load_table(path)
+    assert found.feature_names == ("zip=0150", "zip=7010", "dose=0.5", "dose=1.5", "wait", "paid")
+    assert found.features[:, 4:].tolist() == [[120, 0], [86_400, 1]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "encoding", "message"),
+    [
+        (pyarrow.array(["x" * 1000] * 200), None, "past"),
+        (pyarrow.array(["x" * 1000] * 200), "DELTA_BYTE_ARRAY", "past"),
+        (pyarrow.array([b"x" * 1000] * 200, pyarrow.binary(1000)), None, "past"),
+        (pyarrow.array([[1, 2]] * 200), None, "lists"),
+        (pyarrow.array([{"text": "a"}] * 200), None, "records"),
+    ],
+)
+def test_parquet_is_measured_before_it_is_expanded(tmp_path, monkeypatch, cells, encoding, message):
+    monkeypatch.setattr(disk, "MAX_TEXT_BYTES", 100_000)
+    options = {"use_dictionary": False, "column_encoding": {"big": encoding}} if encoding else {}
+    columns = {"x": [0.5, 2] * 100, "big": cells, "label": [0, 1, 1, 1] * 50}
+    parquet.write_table(pyarrow.table(columns), path := tmp_path / "table.parquet", **options)
+    with pytest.raises(ValueError, match=rf"column 'big' .*{message}.*ignore=\['big'\]"):
+        load_table(path)
+    assert load_table(path, ignore=["big"]).features.tolist() == [[0.5], [2]] * 100
+
+
 def test_the_limits_hold(path, monkeypatch):
     monkeypatch.setattr(table, "MAX_CELLS", 11)
     with pytest.raises(disk.FileError, match="3 lines of"):
@@ -88,7 +182,8 @@ def test_refusals_name_the_cause(path, monkeypatch):
     path.write_bytes(content[:-40])
     with pytest.raises(disk.FileError, match=f"cannot be read as {path.suffix}"):
         read_table(path, Dialect())
-    monkeypatch.setitem(sys.modules, "openpyxl", None)
+    monkeypatch.setitem(sys.modules, "openpyxl.reader.excel", None)
+    monkeypatch.setitem(sys.modules, "openpyxl.styles.stylesheet", None)
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(MissingExtraError, match=r"\[tables\] extra"):
         read_table(path, Dialect())
