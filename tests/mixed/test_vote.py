@@ -2,14 +2,22 @@
 
 import json
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import ThreadpoolController
 
 from avgbound_jax._fitting.mixed import fit
 from avgbound_jax._fitting.mixed.fit import fit_mixed
 from avgbound_jax._fitting.mixed.rows import LabelledRows
 from avgbound_jax._fitting.mixed.vote import MixedVote
+from avgbound_jax._fitting.mixed.voters import LinearVoter
+
+# A vote with every kind of voter, and its probabilities, from the release that saved version 2.
+VERSION_2 = Path(__file__).with_name("version_2.json")
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +39,6 @@ def test_every_voter_learns(vote, messy):
     assert probabilities.shape == (1000, 7, 3)
     np.testing.assert_allclose(probabilities.sum(2), 1)
     assert (np.mean(probabilities.argmax(2) != labels[:, None], axis=0) < 0.15).all()
-    assert vote.n_centres == 160
 
 
 def test_the_saved_vote_is_the_same_vote(vote, messy):
@@ -63,9 +70,10 @@ def test_a_row_does_not_depend_on_its_company(vote, messy):
         (["voters", 0, "type"], "pickle"),
         (["voters", 0, "scale"], float("inf")),
         (["voters", 0, "offsets"], [0.0]),
-        (["voters", 0, "radius"], 0),
-        (["voters", 0, "centres"], []),
-        (["voters", 0, "centres", 0], [1]),
+        (["voters", 0, "key"], 0.5),
+        (["voters", 0, "rates"], []),
+        (["voters", 0, "rates"], 1),
+        (["voters", 0, "rates"], [1]),
         (["voters", 0, "coefficients", 0, 0], 0.5),
         (["voters", 0, "coefficients", 0, 0], 10**30),
         (["voters", 1, "metric"], "diagonal"),
@@ -85,6 +93,20 @@ def test_damage_is_refused(vote, path, value):
     place[path[-1]] = value
     with pytest.raises(ValueError, match=r"vote|\$\."):
         MixedVote.from_dict(data, 4, 3)
+
+
+def test_a_vote_of_version_2_predicts_as_it_did():
+    saved = json.loads(VERSION_2.read_text())
+    found = MixedVote.from_dict(saved["vote"], 3, 3).probabilities(np.array(saved["features"]))
+    np.testing.assert_allclose(found, saved["probabilities"], rtol=0, atol=1e-11)
+
+
+@pytest.mark.parametrize("damage", [{"radius": 0}, {"centres": []}, {"centres": [[1]] * 24}])
+def test_damage_to_a_kernel_of_version_2_is_refused(damage):
+    data = json.loads(VERSION_2.read_text())["vote"]
+    data["voters"][0] |= damage
+    with pytest.raises(ValueError, match=r"vote|\$\."):
+        MixedVote.from_dict(data, 3, 3)
 
 
 def test_a_tree_that_loops_is_refused(vote):
@@ -133,3 +155,44 @@ def test_choosing_among_many_columns_does_not_flatter_the_estimate():
 def test_the_seed_settles_the_vote(messy):
     first, again, other = (fit_mixed(messy(24), seed=seed).vote.to_dict() for seed in (0, 0, 1))
     assert first == again != other
+
+
+def blas_threads(libraries):
+    return {library["num_threads"] for library in libraries.info()}
+
+
+def test_predictions_use_one_blas_thread(vote, monkeypatch):
+    libraries, seen = ThreadpoolController().select(user_api="blas"), set()
+    monkeypatch.setattr(LinearVoter, "_totals", lambda *_: seen.update(blas_threads(libraries)))
+    with libraries.limit(limits=2):
+        vote.probabilities(np.zeros((1, 4)))
+        assert (seen, blas_threads(libraries)) == ({1}, {2})
+
+
+def test_fits_that_overlap_leave_the_thread_limits_as_they_found_them(messy, monkeypatch):
+    libraries = ThreadpoolController().select(user_api="blas")
+    entered, released = ([threading.Event(), threading.Event()] for _ in range(2))
+    seen = []
+
+    def paused(task):
+        turn = len(seen)
+        seen.append(blas_threads(libraries))
+        entered[turn].set()
+        assert released[turn].wait(60)
+        return fit.fit_discriminant(task)
+
+    monkeypatch.setattr(fit, "STEADY_FITTERS", ())
+    monkeypatch.setattr(fit, "FITTERS", (paused,))
+    with ThreadPoolExecutor(2) as pool, ThreadPoolExecutor(1) as setter:
+        # Only one living thread may set the limits, so the one that sets them here then ends.
+        original = setter.submit(libraries.limit, limits=2).result()
+        setter.shutdown()
+        fits = []
+        for event in entered:
+            fits.append(pool.submit(fit_mixed, messy(24), seed=0))
+            assert event.wait(60)
+        for event, running in zip(released, fits, strict=True):  # The first to start ends first.
+            event.set()
+            running.result()
+    with original:
+        assert (seen, blas_threads(libraries)) == ([{1}, {1}], {2})

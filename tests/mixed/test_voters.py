@@ -1,5 +1,8 @@
 """Each kind of voter, against an independent computation."""
 
+import hashlib
+import math
+
 import numpy as np
 import pytest
 from scipy import optimize
@@ -7,11 +10,11 @@ from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import ExtraTreeRegressor
 
-from avgbound_jax._fitting.mixed import kernels, linear, metric, trees
+from avgbound_jax._fitting.mixed import fourier, kernels, linear, metric, trees
 from avgbound_jax._fitting.mixed.encoding import encode, fit_encoding
 from avgbound_jax._fitting.mixed.fit import FITTERS, STEADY_FITTERS
 from avgbound_jax._fitting.mixed.rows import LabelledRows, stratified_folds
-from avgbound_jax._fitting.mixed.voters import TreeVoter
+from avgbound_jax._fitting.mixed.voters import FourierVoter, TreeVoter
 
 INPUTS = np.random.default_rng(0).normal(size=(1200, 6))
 
@@ -69,6 +72,41 @@ def test_a_kernel_on_few_centres_finds_the_inputs_that_matter(task, monkeypatch)
     assert np.mean(voter.scores(np.rint(180 * INPUTS[200:])).argmax(1) != labels[200:]) < 0.08
 
 
+@pytest.mark.parametrize("power", [0.5, 1.2, 2.0])
+def test_the_frequencies_give_the_kernel(power):
+    lengths = fourier._frequencies(power, 3, 2000, np.random.default_rng(0))
+    for distance in (0.2, 1, 2):  # In three dimensions, the mean of a cosine is a sinc.
+        found = np.sinc(lengths * distance / np.pi).mean()
+        assert found == pytest.approx(np.exp(-(distance**power)), abs=0.01)
+
+
+@pytest.mark.parametrize("most_waves", [2048, 80])
+def test_random_features_score_as_the_kernel_machine_does(task, monkeypatch, most_waves):
+    monkeypatch.setattr(fourier, "_MOST_WAVES", most_waves)
+    inputs = np.rint(180 * INPUTS[:, :2])
+    spent = task(inputs[:100], (inputs[:100].prod(1) > 0).astype(int))
+    machine = kernels.fit_kernel(spent._replace(folds=spent.folds[:1]), kind="mixed")[0]
+    voter = fourier.without_rows(machine, spent.inputs, spent.rng)
+    expected = machine.scores(inputs[100:])
+    assert np.abs(voter.scores(inputs[100:]) - expected).mean() < 0.15 * expected.std()
+
+
+def test_saved_waves_follow_their_definition_which_must_never_change():
+    rates, coefficients = [2**31, 12345, 7], np.arange(6)[:, None] - 2
+    voter = FourierVoter("", 1.0, (0.0,), 7, np.array([512, 256]), np.array(rates), coefficients)
+    stream = hashlib.shake_256(b"waves 7").digest(24)
+    directions = [sum(stream[start : start + 4]) - 510 for start in range(0, 24, 4)]
+    for a, b in np.random.default_rng(0).integers(-(2**18), 2**18, (50, 2)).tolist():
+        expected = 0
+        for j, rate in enumerate(rates):
+            step = (2 * a * directions[j] + b * directions[3 + j]) * rate // 2**30 % 1024
+            for k, wave in enumerate((math.cos, math.sin)):
+                expected += coefficients[2 * j + k, 0] * round(1024 * wave(math.tau * step / 1024))
+        assert voter.scores(np.array([[a, b]], np.float32)) == expected
+    # No entry of the table is so near a half that another machine's cosine would round it apart.
+    assert np.abs(1024 * np.cos(np.arange(1024) * np.pi / 512) % 1 - 0.5).min() > 1e-6
+
+
 def test_saved_trees_lead_where_scikit_learn_does():
     inputs = np.rint(4 * INPUTS).astype(np.float32)
     models = [
@@ -113,7 +151,8 @@ def test_an_outlier_does_not_squash_the_other_values():
 
 def test_bell_shaped_values_keep_their_shape_unless_a_code_stands_far_off():
     values, labels = INPUTS[:, 0], np.arange(1200) % 2
-    assert np.corrcoef(encoded(values, labels)[:, 0], values)[0, 1] > 0.99999
+    inner = values.clip(*np.sort(values)[[2, -3]])
+    assert np.corrcoef(encoded(values, labels)[:, 0], inner)[0, 1] > 0.99999
     assert encoded(np.where(labels, values, -999), labels)[1::2].std() > 10
 
 

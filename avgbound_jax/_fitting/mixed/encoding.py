@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from scipy import special
 
-from avgbound_jax._fitting.mixed.rows import LabelledRows, Singles
+from avgbound_jax._fitting.mixed.rows import FEWEST_ROWS, LabelledRows, Singles
 from avgbound_jax._types import Floats, Integers
 
 UNIT = 256  # An indicator is 0 or UNIT.
@@ -49,6 +49,7 @@ class Indicator(msgspec.Struct, frozen=True, tag="indicator"):
 
 
 Encoding = tuple[Curve | Indicator, ...]
+NO_INPUT: Encoding = (Indicator(0, None, 0),)  # Voters need an input, and this one is always 0.
 
 
 def encode(encoding: Encoding, features: Floats) -> Singles:
@@ -65,7 +66,7 @@ def fit_encoding(rows: LabelledRows) -> Encoding:
     for column, values in enumerate(rows.features.T):
         is_category = rows.categorical[column]
         parts += _categories(column, values, rows.labels) if is_category else _curve(column, values)
-    return tuple(parts) or (Indicator(0, None, 0),)
+    return tuple(parts) or NO_INPUT
 
 
 def screen(encoding: Encoding, rows: LabelledRows, judges: Integers, most: int) -> Encoding:
@@ -86,12 +87,15 @@ def screen(encoding: Encoding, rows: LabelledRows, judges: Integers, most: int) 
 
 
 def _categories(column: int, values: Floats, labels: Integers) -> list[Curve | Indicator]:
-    """An indicator for each category that repeats. Many common ones are summed up by rates."""
+    """An indicator for each category that is not rare. Many common ones become class rates."""
     seen, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
     named = [None if np.isnan(value) else float(value) for value in seen]
-    if len(seen) <= 2:  # One indicator puts two categories as far apart as a pair would.
-        return [Indicator(column, value, round(UNIT * 2**0.5)) for value in named[1:]]
-    commonest = np.argsort(-counts, kind="stable")[: np.sum(counts > 1 + len(values) // 3000)]
+    if len(values) - counts.max() < FEWEST_ROWS:
+        return []
+    if len(seen) == 2:  # One indicator puts two categories as far apart as a pair would.
+        return [Indicator(column, named[1], round(UNIT * 2**0.5))]
+    least = max(FEWEST_ROWS, 2 + len(values) // 3000)
+    commonest = np.argsort(-counts, kind="stable")[: np.sum(counts >= least)]
     indicators: list[Curve | Indicator] = [Indicator(column, named[code]) for code in commonest]
     if np.sum(counts >= _COMMON) <= _MANY_CATEGORIES:
         return indicators
@@ -104,6 +108,7 @@ def _class_rates(column: int, seen: Floats, codes: Integers, labels: Integers) -
     np.add.at(table, (codes, labels), 1)
     counts = table.sum(1, keepdims=True)
     rates = (table - counts * table.sum(0) / len(labels)) / (counts + _COMMON)
+    rates *= counts >= FEWEST_ROWS
     directions = np.linalg.svd(rates * np.sqrt(counts), full_matrices=False)[2]
     places = rates @ directions[: min(table.shape[1] - 1, _MANY_CATEGORIES // 2)].T
     levels = np.rint(places * _DEVIATION / (places[codes].std(0).max(initial=0) + 1e-2)).astype(int)
@@ -119,11 +124,14 @@ def _curve(column: int, values: Floats) -> list[Curve | Indicator]:
 
     The curve is straight if the values are spread evenly enough. If not, it draws in their tails:
     the step between two knots is the geometric mean of their distances in value and in rank.
+    It is flat over the two most extreme values at each end, so it does not record an outlier.
     """
     known = np.sort(values[~np.isnan(values)])
-    flag: list[Curve | Indicator] = [Indicator(column, None)] * (0 < len(known) < len(values))
-    if not len(known) or known[0] == known[-1]:
+    has_gaps = FEWEST_ROWS <= len(known) <= len(values) - FEWEST_ROWS
+    flag: list[Curve | Indicator] = [Indicator(column, None)] * has_gaps
+    if len(known) < 2 * FEWEST_ROWS or known[FEWEST_ROWS - 1] == known[-FEWEST_ROWS]:
         return flag
+    known = known.clip(known[FEWEST_ROWS - 1], known[-FEWEST_ROWS])
     knots = np.unique(np.quantile(known, _QUANTILES, method="nearest"))
     power = -np.frexp(np.abs(knots).max())[1]  # Scaling by a power of two is exact.
     small, small_knots = np.ldexp(known, power), np.ldexp(knots, power)

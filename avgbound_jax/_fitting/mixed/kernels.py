@@ -38,7 +38,7 @@ def fit_kernel(task: Task, *, kind: Inputs) -> tuple[KernelVoter, Singles]:
     most = min(_MOST_EXACT_ROWS, _MOST_STORED_CELLS // (width + task.targets.shape[1]))
     n_centres = n_rows if n_rows <= most else min(most, _NYSTROM_CENTRES)
     offsets = task.targets.mean(0)
-    # Of two classes, one's scores are the other's negated, so one machine serves both.
+    # With two classes, one machine is enough: the second class's score is minus the first's.
     to_classes = np.array([[1, -1]]) if len(offsets) == 2 else np.eye(len(offsets))
     targets = np.ascontiguousarray((task.targets - offsets)[:, : len(to_classes)])
 
@@ -55,7 +55,8 @@ def fit_kernel(task: Task, *, kind: Inputs) -> tuple[KernelVoter, Singles]:
         inputs, known = task.inputs[rows], task.targets[rows]
         learned.append(learn_settings(inputs, known, task.rng, kind=kind, groups=groups))
         solve = solver(learned[-1])
-        # Thirds of the fold leave the machine nearly all of the rows that it will have.
+        # A fold of few rows is scored a third at a time. Each machine then lacks only a twelfth of
+        # the rows, and does nearly as well as the final one.
         units = np.unique(task.units[fold]) if task.groups is not None else fold
         n_parts = min(3, len(units)) if n_rows <= _FEW_ROWS else 1
         for start in range(n_parts):

@@ -81,7 +81,9 @@ def learn_settings(
             if not group.size or (k and kind == "plain"):
                 continue
             gradient = gradients[k] + _DECAYS[k] * batch / n_rows * group
-            # This is Adam, but inputs pool half of their scale, so weak evidence moves them less.
+            # Adam divides each step by the usual size of that parameter's gradient, so an input
+            # with a tiny, noisy gradient would move as fast as one that matters. To slow it, half
+            # of an input's squared size is replaced by the mean over its group.
             size = (gradient**2 + np.mean(gradient**2)) / 2 if k else gradient**2
             means[k] += 0.2 * (gradient - means[k])
             squares[k] += 0.05 * (size - squares[k])
@@ -130,7 +132,7 @@ def loss_gradient(
 def ridge_inverse(kernel: np.ndarray, ridge: float) -> np.ndarray:
     """(K + ridge · I)⁻¹. The ridge grows if rounding has left K short of positive definite."""
     factorise, invert = linalg.get_lapack_funcs(("potrf", "potri"), (kernel,))
-    for growth in (1, 10, 100, len(kernel) / ridge):  # The last makes the diagonal dominant.
+    for growth in (1, 10, 100, len(kernel) / ridge):  # The last ridge always suffices.
         matrix = kernel.copy()
         np.fill_diagonal(matrix, 1 + growth * ridge)
         triangle, failed = factorise(matrix.T, lower=True, overwrite_a=True)

@@ -9,6 +9,9 @@ from avgbound_jax._types import Floats, Integers, Mask
 
 Singles = NDArray[np.float32]
 
+# No leaf, input or class rests on fewer rows than this, or the saved vote would describe them.
+FEWEST_ROWS = 3
+
 _FOLD_ROWS = 1200  # A fold of many rows holds about this many, or a sixteenth if that is more.
 _ROWS_IN_ALL_FITS = 9000  # There are fewer folds once their fits would take more rows than this.
 
@@ -27,6 +30,12 @@ class LabelledRows(NamedTuple):
     categorical: Mask
     labels: Integers
     groups: Integers | None = None
+
+    def where(self, kept: Mask) -> "LabelledRows":
+        if kept.all():  # This saves a copy of the table.
+            return self
+        groups = None if self.groups is None else np.unique_inverse(self.groups[kept])[1]
+        return LabelledRows(self.features[kept], self.categorical, self.labels[kept], groups)
 
 
 class Task(NamedTuple):

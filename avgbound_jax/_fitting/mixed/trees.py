@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from avgbound_jax._fitting.mixed.rows import Singles, Task
+from avgbound_jax._fitting.mixed.rows import FEWEST_ROWS, Singles, Task
 from avgbound_jax._fitting.mixed.voters import TreeVoter
 from avgbound_jax._types import Floats, Integers
 
@@ -32,7 +32,10 @@ def fit_random_trees(task: Task) -> tuple[TreeVoter, Floats]:
         for part in range(n_parts):
             rows = task.rng.permutation(np.flatnonzero(parts != part))[:_MOST_TREE_ROWS]
             model = ExtraTreeClassifier(
-                max_features=_tried(task, 0.5), max_leaf_nodes=_MOST_LEAVES, random_state=random
+                max_features=_tried(task, 0.5),
+                max_leaf_nodes=_MOST_LEAVES,
+                min_samples_leaf=FEWEST_ROWS,
+                random_state=random,
             ).fit(np.asfortranarray(task.inputs[rows]), labels[rows], check_input=False)
             classes = model.classes_[model.tree_.value[:, 0].argmax(1)]
             unseen = np.flatnonzero(parts[scored] == part)
@@ -66,7 +69,8 @@ def fit_boosted_trees(task: Task) -> tuple[TreeVoter, Singles]:
         2 * n_rows,
     )
     offsets = np.log(task.targets.mean(0) + 1e-6)
-    # A lone fold's trees miss its rows. While that matters, a second set is grown on all the rows.
+    # With only one fold, no tree would learn from that fold's rows. Unless rows are plentiful, an
+    # empty fold is added, whose trees learn from all of them.
     folds = task.folds + [np.arange(0)] * (len(task.folds) == 1 and n_rows < 15_000)
     most_rounds = max(n_trees // len(folds), 1)
     rate = min(3 / math.sqrt(most_rounds), 0.3)
@@ -122,7 +126,7 @@ class _Booster:
         )
         members = sparse.csc_array(entries, (tree.node_count, len(self.rows)))
         newton = np.clip((members @ gradients.T) / (members @ curvatures.T + 1), -8, 8)
-        # With two classes, each class's step repeats the other's.
+        # With two classes, both scores move the same boundary, so each takes half a step.
         values = np.rint(_VALUE_ONE * self.rate * min(len(gradients) - 1, 2) / 2 * newton)
         self.scores += (values.T / _VALUE_ONE).take(leaves, axis=1)
         self.trees.append((_nodes(tree), values))
@@ -144,7 +148,7 @@ class _Booster:
             splitter="best" if searched else "random",
             max_features=_tried(self.task, 0.4 if searched else 0.6),
             max_leaf_nodes=self.n_leaves,
-            min_samples_leaf=3,
+            min_samples_leaf=FEWEST_ROWS,
             random_state=self.random,
         )
         inputs = np.asfortranarray(self.task.inputs[self.rows[sample]])

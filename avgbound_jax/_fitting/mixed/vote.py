@@ -6,7 +6,8 @@ import msgspec
 import numpy as np
 
 from avgbound_jax._fitting.mixed.encoding import Encoding, encode
-from avgbound_jax._fitting.mixed.voters import KernelVoter, LinearVoter, TreeVoter
+from avgbound_jax._fitting.mixed.voters import AnyVoter
+from avgbound_jax._threads import serial_blas
 from avgbound_jax._types import Floats, Integers
 
 
@@ -14,7 +15,7 @@ class MixedVote(msgspec.Struct, frozen=True, eq=False):
     """Voters that share one encoding of the features, and the weight of each."""
 
     encoding: Encoding
-    voters: tuple[KernelVoter | TreeVoter | LinearVoter, ...]
+    voters: tuple[AnyVoter, ...]
     voter_weights: tuple[float, ...]
 
     @property
@@ -25,15 +26,11 @@ class MixedVote(msgspec.Struct, frozen=True, eq=False):
     def names(self) -> tuple[str, ...]:
         return tuple(voter.name for voter in self.voters)
 
-    @property
-    def n_centres(self) -> int:
-        """The number of training rows that the vote holds, encoded. Its kernels share them."""
-        return max(len(v.centres) if isinstance(v, KernelVoter) else 0 for v in self.voters)
-
     def probabilities(self, features: Floats) -> Floats:
         """The (rows, voters, classes) probabilities. A row's do not depend on the other rows."""
         inputs = encode(self.encoding, features)
-        scores = np.stack([voter.scores(inputs) for voter in self.voters], axis=1)
+        with serial_blas():
+            scores = np.stack([voter.scores(inputs) for voter in self.voters], axis=1)
         odds = np.exp(scores - scores.max(2, keepdims=True))
         return odds / odds.sum(2, keepdims=True)
 

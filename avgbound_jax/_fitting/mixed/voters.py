@@ -5,6 +5,7 @@ So a row's scores do not depend on the order of summation, or on the rows that c
 """
 
 import functools
+import hashlib
 from typing import Annotated, Self
 
 import msgspec
@@ -17,6 +18,11 @@ KERNEL_ONE = 2**20  # A kernel's values are rounded to multiples of 1 / KERNEL_O
 METRIC_ONE = 2**8  # A projected row is divided by this, and rounded.
 _FURTHEST = 2**20  # Projected rows are clipped here, which keeps squared distances exact.
 _BLOCK_CELLS = 2**18
+
+TURN, WAVE_ONE = 2**40, 2**10  # A phase of TURN is a whole turn, and a wave's height is WAVE_ONE.
+_ANGLES = np.arange(1024) * np.pi / 512  # A phase is rounded down to one of these.
+_WAVES = np.rint(WAVE_ONE * np.column_stack([np.cos(_ANGLES), np.sin(_ANGLES)]))
+_MOST_DIRECTION_CELLS = 2**22
 
 Real = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]
 
@@ -67,7 +73,8 @@ class LinearVoter(Voter, frozen=True, tag="linear"):
 class KernelVoter(Voter, frozen=True, tag="kernel", dict=True):
     """Totals that are Σᵢ coefficientsᵢ · exp(−(‖(x − centreᵢ) · metric‖ / radius)^power).
 
-    `metric` is a square matrix, or the diagonal of one. The centres are encoded training rows.
+    `metric` is a square matrix, or the diagonal of one. The centres are encoded training rows, so
+    a new vote keeps a `FourierVoter` in its place. Votes saved in version 2 hold this form.
     """
 
     centres: np.ndarray
@@ -91,13 +98,61 @@ class KernelVoter(Voter, frozen=True, tag="kernel", dict=True):
         return self._projected(self.centres)
 
     def _projected(self, inputs: np.ndarray) -> Floats:
-        moved = project((inputs - self.centres[0]).astype(float), self.metric)
-        return np.clip(np.rint(moved / METRIC_ONE), -_FURTHEST, _FURTHEST)
+        return _whole_projection(inputs - self.centres[0], self.metric)
 
     def _totals(self, inputs: Singles) -> Floats:
         kernel = gram(self._projected(inputs), self._projected_centres, self.power, self.radius)
         kernel *= KERNEL_ONE
         return np.rint(kernel, out=kernel) @ self.coefficients.astype(float)
+
+
+class FourierVoter(Voter, frozen=True, tag="fourier", dict=True):
+    """Totals that are sums of waves, which stand in for a kernel. Saved votes fix every step here.
+
+    Attributes:
+        key: names the waves' directions, which SHAKE-256 regenerates on any machine.
+        metric: as in `KernelVoter`.
+        rates: (D,). Wave j's phase is ratesⱼ times the product of x · metric and its direction.
+        coefficients: (2D, C), for the cosine and the sine of each phase in turn.
+    """
+
+    key: int
+    metric: np.ndarray
+    rates: np.ndarray
+    coefficients: np.ndarray
+
+    def is_sound(self, width: int) -> bool:
+        return (
+            self.rates.ndim == 1
+            and 0 < width * len(self.rates) <= _MOST_DIRECTION_CELLS
+            and self.coefficients.shape == (2 * len(self.rates), len(self.offsets))
+            and self.metric.shape in ((width,), (width, width))
+        )
+
+    @functools.cached_property
+    def directions(self) -> Floats:
+        """(width, D) centred sums of four random bytes, which are nearly Gaussian."""
+        shape = len(self.metric), len(self.rates)
+        stream = hashlib.shake_256(f"waves {self.key}".encode()).digest(4 * shape[0] * shape[1])
+        return np.frombuffer(stream, np.uint8).reshape(*shape, 4).sum(2, dtype=float) - 510
+
+    def waves(self, inputs: Singles) -> Floats:
+        """The (rows, 2D) cosines and sines, as whole numbers from a table."""
+        phases = (_whole_projection(inputs, self.metric) @ self.directions).astype(np.int64)
+        phases *= self.rates  # An overflow drops only whole turns.
+        phases //= TURN // len(_WAVES)
+        phases &= len(_WAVES) - 1
+        return _WAVES.take(phases, axis=0).reshape(len(inputs), -1)
+
+    @functools.cached_property
+    def _real_coefficients(self) -> Floats:
+        return self.coefficients.astype(float)
+
+    def _cells_per_row(self) -> int:
+        return 4 * len(self.rates)
+
+    def _totals(self, inputs: Singles) -> Floats:
+        return self.waves(inputs) @ self._real_coefficients
 
 
 class TreeVoter(Voter, frozen=True, tag="trees", dict=True):
@@ -154,6 +209,14 @@ class TreeVoter(Voter, frozen=True, tag="trees", dict=True):
             moving = moving[self.columns[here] >= 0]
         values = self.values.take(self.leaves[self._places[nodes]], axis=0)
         return values.reshape(self._n_trees, len(inputs), -1).sum(0)
+
+
+AnyVoter = FourierVoter | KernelVoter | LinearVoter | TreeVoter
+
+
+def _whole_projection(inputs: np.ndarray, metric: Integers) -> Floats:
+    moved = project(inputs.astype(float), metric)
+    return np.clip(np.rint(moved / METRIC_ONE), -_FURTHEST, _FURTHEST)
 
 
 def project(inputs: np.ndarray, metric: np.ndarray) -> np.ndarray:
