@@ -15,6 +15,7 @@ LAYERS = {
     "_extras": 0,
     "_progress": 0,
     "_types": 0,
+    "_threads": 0,
     "_atomic": 0,
     "_axes": 0,
     "_cells": 0,

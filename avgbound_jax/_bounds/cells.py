@@ -2,17 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from avgbound_jax._bounds.fixed import needs_fixed_theta
+from avgbound_jax._bounds.fixed import Bound, calls_fixed_theta, contract_of
 from avgbound_jax._primitives.precision import is_traced
-
-Bound = Callable[..., Array]
 
 
 def check_signature(bound: Bound, options: dict[str, Array]) -> None:
@@ -26,13 +23,20 @@ def check_signature(bound: Bound, options: dict[str, Array]) -> None:
 
 def counts_voters(bound: Bound) -> bool:
     """Whether the bound's second argument is M, as in `margin_bound`, and not the KL."""
-    second = list(inspect.signature(bound).parameters)[1:2]
-    if second == ["weights"]:
+    if list(inspect.signature(bound).parameters)[1:2] == ["weights"]:
         raise TypeError(
             "bound must take kl as its second argument, not weights: pass the same formula as a "
             "function of KL, which for entropy_bound is averaging_bound"
         )
-    return second == ["n_voters"]
+    return contract_of(bound).counts_voters
+
+
+def refuse_fixed_theta(is_fixed: bool) -> None:
+    if is_fixed:
+        raise ValueError(
+            "this bound holds for one theta fixed in advance: search averaging_bound, or take the "
+            "lowest cell of bound_grid with delta divided by the number of cells"
+        )
 
 
 def cell_by_cell(
@@ -76,11 +80,7 @@ def _compiled(
     def cell(theta: Array, n: Array) -> Array:
         return bound(margins, kl, theta, n, delta, **options)
 
-    if searched and needs_fixed_theta(cell, thetas[0], sizes[0]):
-        raise ValueError(
-            "this bound holds for one theta fixed in advance: search averaging_bound, or take the "
-            "lowest cell of bound_grid with delta divided by the number of cells"
-        )
+    refuse_fixed_theta(searched and calls_fixed_theta(cell, thetas[0], sizes[0]))
     grid = jax.lax.map(lambda theta: jax.vmap(cell, (None, 0))(theta, sizes), thetas)
     # A caller's comparisons are false for NaN, which would turn bad input into a low bound.
     bad = jnp.isnan(margins).any(where=options.get("mask")) | jnp.isnan(kl).any() | jnp.isnan(delta)

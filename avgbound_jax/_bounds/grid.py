@@ -8,9 +8,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax._bounds.binned import bin_count, binned_grid
-from avgbound_jax._bounds.cells import Bound, cell_by_cell
-from avgbound_jax._bounds.exact import exact_averaging_bound
+from avgbound_jax._bounds.cells import cell_by_cell, refuse_fixed_theta
+from avgbound_jax._bounds.fixed import Bound, contract_of
 from avgbound_jax._primitives import checks
 from avgbound_jax._primitives.precision import floating
 
@@ -41,9 +40,9 @@ def bound_grid(
 ) -> Array:
     """`bound(margins, kl, θ, N, delta)` at every θ and N, shaped (len(thetas), len(n_draws)).
 
-    No array of m × θ × N values is built. For `exact_averaging_bound` the margins are binned,
-    erring upward, so that a `vmap` over seeds uses one table of tails and becomes a matrix
-    product. Cells are then at most 1e-3 above the bound itself.
+    No array of m × θ × N values is built. A bound may `declare` a faster way to its grid. That of
+    `exact_averaging_bound` bins the margins, erring upward, so that a `vmap` over seeds uses one
+    table of tails and becomes a matrix product. Cells are then at most 1e-3 above the bound itself.
 
     Args:
         bound: a bound of this library, or your own with the same arguments. Static under `jit`.
@@ -61,6 +60,7 @@ def bound_grid(
     Returns:
         The bounds, with a row for each θ and a column for each N.
 
+    >>> from avgbound_jax import exact_averaging_bound
     >>> thetas, n_draws = jnp.array([0.1, 0.2]), jnp.array([10, 100, 1000])
     >>> bound_grid(exact_averaging_bound, jnp.full(500, 0.5), 0.1, thetas, n_draws).shape
     (2, 3)
@@ -80,8 +80,8 @@ def best_bound(
 ) -> BestBound:
     """The lowest cell of `bound_grid`. The bound must hold for all (θ, N) at once.
 
-    A bound of this library that needs θ fixed in advance is refused, even inside your own function,
-    provided that JAX can trace it.
+    A bound that declares `fixed_theta` is refused, even inside your own function, provided that
+    JAX can trace it.
 
     The default grid has 100 values of θ in (0, 1], each just short of a round number because
     L(θ) counts a margin equal to θ, and N from 1 to 16,384 in steps of about 19%.
@@ -156,9 +156,9 @@ def _checked_grid(
             checked_axes(thetas, n_draws, margins),
             checks.mask(mask, len(margins)),
         )
-    if bound is exact_averaging_bound:
-        checks.rank("kl", kl)
-        divergences, bins = sizes * kl.astype(sizes.dtype), bin_count(bins, n_draws)
-        return binned_grid(margins, rows, divergences, thetas, sizes, checks.log_delta(delta), bins)
+    contract = contract_of(bound)
+    refuse_fixed_theta(searched and contract.fixed_theta)
+    if contract.grid is not None:
+        return contract.grid(margins, kl, thetas, sizes, delta, mask=rows, bins=bins)
     options = {} if mask is None else {"mask": rows}
     return cell_by_cell(bound, margins, kl, thetas, sizes, checks.delta(delta), options, searched)

@@ -10,13 +10,14 @@ from jax import Array
 from jax.scipy.special import erfc
 from jax.typing import ArrayLike
 
-from avgbound_jax._bounds.fixed import for_fixed_theta
+from avgbound_jax._bounds.fixed import declare
 from avgbound_jax._primitives import checks
 from avgbound_jax._primitives.kl_inverse import kl_inverse
 from avgbound_jax._primitives.margins import row_mean
 from avgbound_jax._primitives.precision import alike
 
 
+@declare(fixed_theta=True)
 def averaging_objective(
     margins: ArrayLike,
     weights: ArrayLike,
@@ -82,7 +83,7 @@ def averaging_objective(
         "hinge", hinge, lambda x: (x >= 0) & (x < jnp.inf), "be finite, and zero or more"
     )
     terms = alike(margins, weights, theta, n, strength, p, checks.log_delta(delta))
-    return for_fixed_theta(_objective(mask, rivals, n_rows, hinge, *terms))
+    return _objective(mask, rivals, n_rows, hinge, *terms)
 
 
 @jax.jit

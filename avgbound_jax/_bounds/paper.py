@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax._bounds.fixed import for_fixed_theta
+from avgbound_jax._bounds.fixed import declare
 from avgbound_jax._bounds.one_voter import occam_gap, pac_bayes_gap
 from avgbound_jax._primitives import checks
 from avgbound_jax._primitives.divergences import kl_divergence
@@ -15,6 +15,7 @@ from avgbound_jax._primitives.margins import margin_loss
 from avgbound_jax._primitives.precision import broadcast
 
 
+@declare(counts_voters=True)
 def margin_bound(
     margins: ArrayLike,
     n_voters: ArrayLike,
@@ -51,6 +52,7 @@ def margin_bound(
     return loss + occam_gap(n * kl - log_paper_share(n, log_delta), m)
 
 
+@declare(fixed_theta=True)
 def fixed_averaging_bound(
     margins: ArrayLike,
     kl: ArrayLike,
@@ -83,7 +85,7 @@ def fixed_averaging_bound(
     0.0501
     """
     loss, kl, n, m, log_delta = _margin_terms(margins, kl, theta, n_draws, delta, mask)
-    return for_fixed_theta(loss + pac_bayes_gap(n * kl - log_delta, m))
+    return loss + pac_bayes_gap(n * kl - log_delta, m)
 
 
 def averaging_bound(

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax._bounds.binned import bin_count, binned_grid
+from avgbound_jax._bounds.exact import bin_count, binned_grid
 from avgbound_jax._bounds.grid import checked_axes
 from avgbound_jax._primitives import checks
 from avgbound_jax._primitives.precision import alike, floating

@@ -10,6 +10,7 @@ import pytest
 from scipy import special
 
 import avgbound_jax as ab
+from avgbound_jax._bounds.fixed import Contract, contract_of, declare
 
 M = 1000
 RNG = np.random.default_rng(0)
@@ -58,6 +59,28 @@ def test_traced_bad_input_never_gives_a_low_bound(bad):
     assert np.isfinite(grid(*arguments)).all()
     arguments[bad] -= 200
     assert np.isnan(grid(*arguments)).all()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit, functools.partial])
+def test_a_declaration_passes_through_jit_and_partial(wrap):
+    arguments = LABELS * (OUTPUTS @ Q), 0.2, np.array([0.3, 0.5]), np.array([10, 100])
+    binned = ab.bound_grid(ab.exact_averaging_bound, *arguments, bins=8)
+    assert (ab.bound_grid(wrap(ab.exact_averaging_bound), *arguments, bins=8) == binned).all()
+    mine = declare(counts_voters=True, fixed_theta=True)(in_numpy)
+    assert contract_of(wrap(mine)) == Contract(counts_voters=True, fixed_theta=True)
+    with pytest.raises(ValueError, match="one theta fixed in advance"):
+        ab.best_bound(wrap(mine), *arguments)
+
+
+def test_a_function_round_a_declared_bound_inherits_its_fixed_theta_and_not_its_grid():
+    arguments = LABELS * (OUTPUTS @ Q), 0.2, np.array([0.5]), np.array([10])
+    doubled = functools.wraps(ab.exact_averaging_bound)(lambda *x: 2 * ab.exact_averaging_bound(*x))
+    assert ab.bound_grid(doubled, *arguments) > 1.99 * ab.bound_grid(
+        doubled.__wrapped__, *arguments
+    )
+    mine = jax.jit(declare(fixed_theta=True)(in_jax))
+    with pytest.raises(ValueError, match="one theta fixed in advance"):
+        ab.best_bound(lambda *x: jax.lax.cond(x[1] > 0, mine, in_jax, *x), *arguments)
 
 
 def test_plain_python_gets_a_whole_number_of_draws():

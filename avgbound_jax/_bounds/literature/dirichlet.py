@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax._bounds.fixed import for_fixed_theta
+from avgbound_jax._bounds.fixed import declare
 from avgbound_jax._bounds.literature.beta import dirichlet_divergence, wrong_majority
 from avgbound_jax._bounds.literature.margin import THETAS, derandomised
 from avgbound_jax._bounds.literature.risks import budget, checked_rows, checked_weights
@@ -37,6 +37,7 @@ def not_used(like: Array) -> Array:
     return jnp.full_like(like, jnp.inf if jax.debug_nans.value else jnp.nan)
 
 
+@declare(fixed_theta=True)
 def dirichlet_margin_bound(
     margins: ArrayLike,
     weights: ArrayLike,
@@ -85,7 +86,7 @@ def dirichlet_margin_bound(
     if exact:
         theta = checks.where_valid("theta", theta, lambda x: x <= 1, "be at most 1 when exact")
     theta = checks.positive("theta", theta).astype(arguments[1].dtype)
-    return for_fixed_theta((_exact_margin if exact else _margin)(theta, *arguments))
+    return (_exact_margin if exact else _margin)(theta, *arguments)
 
 
 def stochastic_dirichlet_bound(

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax._bounds.fixed import for_fixed_theta
+from avgbound_jax._bounds.fixed import declare
 from avgbound_jax._bounds.literature.risks import budget, checked_rows
 from avgbound_jax._primitives import checks
 from avgbound_jax._primitives.kl_inverse import kl_inverse
@@ -17,6 +17,7 @@ from avgbound_jax._primitives.margins import margin_loss
 THETAS = (np.arange(1, 65) / 64) ** 2 - 1e-5
 
 
+@declare(counts_voters=True, fixed_theta=True)
 def kth_margin_bound(
     margins: ArrayLike,
     n_voters: ArrayLike,
@@ -47,9 +48,10 @@ def kth_margin_bound(
     >>> round(float(kth_margin_bound(jnp.ones(10_000), 100, 0.5)), 4)
     0.2595
     """
-    return for_fixed_theta(_kth_margin(*_checked_pool(margins, n_voters, theta, delta, mask)))
+    return _kth_margin(*_checked_pool(margins, n_voters, theta, delta, mask))
 
 
+@declare(counts_voters=True, fixed_theta=True)
 def biggs_guedj_bound(
     margins: ArrayLike,
     n_voters: ArrayLike,
@@ -78,7 +80,7 @@ def biggs_guedj_bound(
     >>> round(float(biggs_guedj_bound(jnp.ones(10_000), 100, 0.5)), 4)
     0.1286
     """
-    return for_fixed_theta(_biggs_guedj(*_checked_pool(margins, n_voters, theta, delta, mask)))
+    return _biggs_guedj(*_checked_pool(margins, n_voters, theta, delta, mask))
 
 
 def derandomised(loss: Array, stray: Array, divergence: Array, m: Array, log_delta: Array) -> Array:

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import jax.numpy as jnp
 
-from avgbound_jax._bounds.cells import Bound, check_signature, counts_voters
+from avgbound_jax._bounds.cells import check_signature, counts_voters, refuse_fixed_theta
+from avgbound_jax._bounds.fixed import Bound, contract_of
 from avgbound_jax._bounds.grid import N_DRAWS, THETAS, lowest_cell, searched_grid
 from avgbound_jax._certificates.comparison.table import Row
 from avgbound_jax._types import Floats
@@ -34,6 +35,7 @@ def extra_row(
     """The lowest cell of `best_bound`'s grid. A cell that is NaN claims nothing."""
     try:
         check_signature(bound, {})
+        refuse_fixed_theta(contract_of(bound).fixed_theta)
         second = float(n_voters) if counts_voters(bound) else kl
         # A fresh function, since `jit` would reuse a trace made before the bound's globals changed.
         grid = searched_grid(lambda *x: bound(*x), margins, second, THETAS, N_DRAWS, delta)

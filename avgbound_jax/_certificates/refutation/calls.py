@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from avgbound_jax._bounds.cells import counts_voters
-from avgbound_jax._bounds.fixed import needs_fixed_theta
+from avgbound_jax._bounds.fixed import calls_fixed_theta, contract_of
 from avgbound_jax._certificates.refutation.sources import RowSource
 
 
@@ -29,7 +29,7 @@ class Caller:
 
     Attributes:
         counts_voters: whether the second argument is M, as in `margin_bound`, and not KL.
-        fixed_theta: whether the bound is marked as holding for one θ fixed in advance.
+        fixed_theta: whether the bound is declared to hold for one θ fixed in advance.
         n_calls: how many calls were made.
         n_unanswered: how many of them raised or gave NaN, which claims nothing.
         error: the first exception that a call raised.
@@ -37,7 +37,7 @@ class Caller:
     """
 
     def __init__(self, bound: Callable[..., Any], n_rows: int) -> None:
-        self.counts_voters, self.fixed_theta = counts_voters(bound), False
+        self.counts_voters, self.fixed_theta = counts_voters(bound), contract_of(bound).fixed_theta
         self.n_calls = self.n_unanswered = 0
         self.error: Exception | None = None
         self.doubts: set[str] = set()
@@ -54,7 +54,7 @@ class Caller:
                 arguments = self._on_host(plain) if way[0] is compiled else self.arguments(plain)
                 self._function(*arguments)
                 if self._function is compiled:
-                    self.fixed_theta = needs_fixed_theta(compiled, *arguments)
+                    self.fixed_theta |= calls_fixed_theta(compiled, *arguments)
                 break
         else:
             self._function, self._jax_arrays, self._x64 = bound, False, True

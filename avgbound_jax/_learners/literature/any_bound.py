@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from avgbound_jax._bounds.cells import Bound, counts_voters
+from avgbound_jax._bounds.cells import counts_voters
+from avgbound_jax._bounds.fixed import Bound
 from avgbound_jax._bounds.grid import N_DRAWS, THETAS, BestBound, lowest_cell, searched_grid
 from avgbound_jax._learners.literature.moments import mirror_steps
 from avgbound_jax._learners.literature.problem import Problem

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax._bounds.cells import Bound
 from avgbound_jax._bounds.exact import exact_averaging_bound
+from avgbound_jax._bounds.fixed import Bound
 from avgbound_jax._bounds.literature import second_order
 from avgbound_jax._bounds.literature.bernstein import bennett_bound, unexpected_bernstein_bound
 from avgbound_jax._bounds.literature.dirichlet import Tuned, not_used
