@@ -39,6 +39,7 @@ _REMEDIES = {
     "repeats": " with fit(X, y, groups=ids)",
     "type": ': correct it, or fit on a DataFrame with the column as astype("category")',
     "dates": ": convert the column with pandas.to_datetime",
+    "order": ": correct it, or convert the column with pandas.to_datetime",
     "unseen": ": write the column as it was given to fit",
 }
 

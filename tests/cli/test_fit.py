@@ -123,7 +123,7 @@ def test_the_estimator_gives_the_same_certificate(run, flags, options, groups):
     frame = pd.DataFrame(rng.normal(size=(180, 3)), columns=["x10", "x2", "X1"]).assign(
         size=table[:, 0].astype(float),
         colour=np.where(rng.random(180) < 0.1, None, [name.title() for name in table[:, 1]]),
-        member=1 * (rng.random(180) < 0.5),
+        member=rng.random(180) < 0.5,
         day=pd.Timestamp("2021-03-01") + pd.to_timedelta(rng.integers(90, size=180), "D"),
         who=rng.integers(120, size=180),
     )
