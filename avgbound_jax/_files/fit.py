@@ -43,11 +43,6 @@ def fit_file(
     features.note_reading(table, vote.features)
     if unseen := read_classes(table.take([label]), vote.classes)[1][len(vote.classes) :]:
         table.notes.append(f"no row set aside is labelled {listed(unseen)}, so no voter says that")
-    if n_stored := getattr(vote.voters.pool, "n_centres", 0):
-        table.notes.append(
-            f"the vote holds {n_stored:,} of the table's rows as kernel centres, so guard a saved "
-            "vote as you guard the table; --voters trees holds no row"
-        )
     recipe = fitted.with_vote(dataclasses.replace(recipe, dialect=table.dialect), vote)
     return vote.certificates, FileVotes(vote.votes, recipe, table.notes)
 

@@ -44,7 +44,7 @@ def test_the_bound_is_for_the_vote_that_predict_applies(run, n_classes, options,
     write("table.csv", table)
     saved = run(f"fit table.csv --label kind {options} --out vote.json --json").json
     assert next(name for name in ("mixed", "trees", "pool") if name in saved["recipe"]) == key
-    assert ("kernel centres" in str(saved["notes"])) == ("centres" in str(saved["recipe"]))
+    assert "centres" not in str(saved["recipe"])
     run("verify vote.json table.csv")
 
     certified = np.setdiff1d(np.arange(500), saved["recipe"]["set_aside"])
@@ -188,7 +188,7 @@ def test_copies_and_repeated_ids_are_counted(run):
         n_shared = sum(row // 3 in {r // 3 for r in aside} for row in set(range(120)) - aside)
         counted = f"{n_shared} of the {saved['n_rows']} counted rows"
         assert any(f"{counted} have a repeated 'PatientID'" in note for note in saved["notes"])
-        assert "PatientID" not in str(saved["recipe"])
+        assert "PatientID" not in str(saved["recipe"]["features"])
 
 
 def test_merging_categories_by_case_is_noted(run):

@@ -99,7 +99,7 @@ def test_predict_spells_classes_as_the_labels_did_and_owns_up_to_blank_rows(run)
     run("certify signs.csv --out vote.json")
     result = run("predict vote.json signs.csv")
     assert result.out == "prediction\n+1\n-1\n"
-    assert "after line 2; blank rows get no prediction" in result.err
+    assert "an empty line, such as line 3, is no row" in result.err
 
 
 def test_predict_on_an_archive(run):
@@ -122,7 +122,7 @@ def test_predict_with_real_valued_voters(run):
     [
         (["1.000", "2"], "", ""),
         (["1.000", "2,0"], "", ""),
-        (["1000.0", "2.000"], "", "with a decimal point, though"),
+        (["1000.0", "2.0"], "", "with a decimal point"),
         (["1,000", "2.000"], "--decimal point", ""),
     ],
 )
@@ -140,14 +140,14 @@ def test_an_inferred_decimal_mark_is_saved_and_applied(run, cells, option, note)
     [
         (["1,ant,ant,ant", "2,dog,dog,dog", "Total,ant,ant,ant"], 3, "line 4 seems to sum up"),
         (["1,ant,ant,ant", "2,ant,ant,ant", "Bo,dog,dog,Cat"], 3, "line 4 looks like units"),
-        ([",,,", "1,ant,ant,ant"], 1, "a blank row after line 1; blank rows get no prediction"),
-        (["1,ant,ant,ant", ",,,"], 1, "a blank row after line 2; blank rows get no prediction"),
+        ([",,,", "1,ant,ant,ant"], 2, "line 2 has no votes"),
+        (["1,ant,ant,ant", ",,,"], 2, "line 3 has no votes"),
     ],
 )
 def test_predict_refuses_no_row_on_a_guess_and_drops_none_in_silence(run, rows, count, note):
     run("certify votes.csv --out vote.json")
     Path("new.csv").write_text("\n".join(["who,a,b,c", *rows]))
-    found = run("predict vote.json new.csv --json").json
+    found = run("predict vote.json new.csv --copy who --json").json
     assert len(found["predictions"]) == count
     assert note in found["notes"][0]
 
