@@ -20,6 +20,7 @@ LAYERS = {
     "_axes": 0,
     "_cells": 0,
     "_dates": 0,
+    "_doubts": 0,
     "_primitives": 1,
     "_bounds": 2,
     "_learners": 3,

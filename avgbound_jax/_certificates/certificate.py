@@ -10,6 +10,7 @@ from avgbound_jax._certificates import wording
 from avgbound_jax._certificates.control.record import ThresholdSearch, sentence
 from avgbound_jax._certificates.evidence import ComparedByValue, Evidence, Part
 from avgbound_jax._certificates.methods import METHODS
+from avgbound_jax._doubts import waived_sentence
 from avgbound_jax._types import Floats
 
 
@@ -40,6 +41,7 @@ class Certificate(ComparedByValue):
         n_risks: how many certificates hold together under this `delta`, if there are several.
         search: the target and the list that `find_threshold` chose a fixed vote's lead from.
             `answered` then has a `delta` of its own.
+        waived: the names of the doubts that the caller switched off.
     """
 
     bound: float
@@ -60,6 +62,7 @@ class Certificate(ComparedByValue):
     n_groups: int | None = None
     n_risks: int | None = None
     search: ThresholdSearch | None = dataclasses.field(default=None, repr=False)
+    waived: tuple[str, ...] = dataclasses.field(default=(), repr=False)
 
     @property
     def sample_risk(self) -> float:
@@ -78,23 +81,30 @@ class Certificate(ComparedByValue):
 
     def __str__(self) -> str:
         if self.search is not None:
-            return " ".join([sentence(self), *self.caveats])
+            return " ".join([sentence(self), *self._doubts()])
         names = dict.fromkeys([p.method for p in self.parts or () if p.n_units] or [self.method])
         arguments = listed(METHODS[name].argument if name in METHODS else name for name in names)
         if self.n_groups:
             arguments = arguments.replace("the Clopper-Pearson bound", "Hoeffding's kl bound")
-        claim = wording.claim(self.risk, self.bound, self.answered, self.n_groups is not None)
+        claim = wording.claim(
+            self.risk, self.bound, self.answered, self.n_groups is not None, self.parts
+        )
         reason = "since no row counts" if "no_rows" in names else f"by {arguments}"
         claim = f"With {wording.confidence(self.delta)} confidence, {claim}, {reason}."
         grounds = self._grounds() if self.evidence.stand_in is None else self._stand_in_grounds()
-        return " ".join([claim, grounds, *self._further_terms(), *self.caveats])
+        return " ".join([claim, grounds, *self._further_terms(), *self._doubts()])
+
+    def _doubts(self) -> list[str]:
+        return [*waived_sentence(self.waived), *self.caveats]
 
     def _further_terms(self) -> list[str]:
         notes = wording.class_counts(self.parts or (), "group" if self.n_groups else "row")
         if self.n_groups:
             notes.append("Each group counts equally, whatever its size.")
         if self.risk:
-            notes += wording.assumptions(self.risk, self.plan == "averaging" and not self.n_risks)
+            notes += wording.assumptions(
+                self.risk, self.plan == "averaging" and not self.n_risks, bool(self.n_groups)
+            )
         if self.n_risks:
             notes.append(f"That confidence covers {self.n_risks} certificates together.")
         return notes

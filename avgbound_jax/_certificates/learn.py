@@ -162,10 +162,10 @@ def _assessments(
     votes: Votes,
 ) -> Iterator[list[assess.Assessment]]:
     """For each vote that a method proposes, that method's bounds on all the risks."""
-    pools: dict[tuple[Any, Any], Sums] = {}
+    pools: dict[tuple[Any, ...], Sums] = {}
 
     def pool(claim: Claim, source: Votes) -> Sums:
-        if (place := (id(source), claim.rate.label)) not in pools:
+        if (place := (id(source), claim.rate.label, claim.rate.others)) not in pools:
             pools[place] = assess.count_pool(claim, methods, source)
         return pools[place]
 

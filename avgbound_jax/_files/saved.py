@@ -17,7 +17,7 @@ from avgbound_jax._files.records import from_json, to_json
 from avgbound_jax._files.sample import Recipe
 from avgbound_jax._fitting.goal import Certificates, as_tuple
 
-FORMAT, VERSION = "avgbound certificate", 2
+FORMAT, VERSION = "avgbound certificate", 3
 
 # What `--json` prints beside the certificate. Nothing checks these, so loading drops them.
 _REMARKS = (

@@ -22,7 +22,12 @@ from avgbound_jax._types import Floats, Integers
 
 
 def read_votes(
-    path: Path, recipe: Recipe, *, ignore: Collection[str] = (), keep: Collection[str] = ()
+    path: Path,
+    recipe: Recipe,
+    *,
+    ignore: Collection[str] = (),
+    keep: Collection[str] = (),
+    waive: Collection[str] = (),
 ) -> FileVotes:
     """The votes in a file. What `recipe` leaves open is filled in from the file."""
     if arrays.is_archive(path):

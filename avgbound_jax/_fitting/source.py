@@ -29,6 +29,9 @@ class Source:
         groups: each row's group, numbered from 0; None if the rows are independent.
         named: gives every class in the order of its place, as a risk names it, from the classes
             that `classes_of` gave.
+        waive: the doubts that the user switched off.
+        check_pool: runs the doubts about the user's own fitted estimators, given the source and
+            what is waived, and gives caveats for the certificate.
     """
 
     columns: Sequence[Column]
@@ -41,6 +44,8 @@ class Source:
     raw: Any = None
     groups: Integers | None = None
     named: Callable[[Sequence[Any]], Sequence[Any]] = list
+    waive: str | Collection[str] = ()
+    check_pool: Callable[[Any, "Source", Sequence[str]], list[str]] | None = None
 
     @property
     def n_units(self) -> int:

@@ -74,8 +74,8 @@ def test_every_field_survives_as_strict_json(cert, path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 2', '"version": 3', "version 3 of the format.*upgrade"),
-        ('"version": 2', '"version": "2"', "names no version"),
+        ('"version": 3', '"version": 4', "version 4 of the format.*upgrade"),
+        ('"version": 3', '"version": "3"', "names no version"),
         ("avgbound certificate", "something else", "not a saved certificate"),
         ('"delta": 0.05', '"delta": NaN', "damaged: NaN is not JSON"),
         ('"delta": 0.05', '"delta": "0.05"', "delta` is of the wrong type"),
