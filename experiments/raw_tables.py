@@ -5,15 +5,16 @@
     python experiments/raw_tables.py --rows 1e5  # time and memory on one large synthetic table
 
 For each seed, the labelled rows are the first of a random permutation. The others only measure.
+`--out docs/results/mixed.md` writes the manual's page.
 """
 
 import argparse
 import resource
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -24,10 +25,20 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
+import avgbound_jax as ab
 from avgbound_jax.models import CertifiedVoteClassifier
 
 DELTA = 0.05
 MOST_LABELLED = 2000
+COLUMNS = (
+    "spent",
+    "bound",
+    "over trees",
+    "over best",
+    "test error",
+    "trees' test error",
+    "CPU seconds",
+)
 
 Table = tuple[pd.DataFrame, np.ndarray]
 
@@ -51,73 +62,88 @@ def other_tables() -> dict[str, Table]:
     return {name: (pd.DataFrame(X), y) for name, (X, y) in found.items()}
 
 
-def splits(n_rows: int, n_seeds: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Each seed, its labelled rows, and its test rows."""
-    n_labelled = min(MOST_LABELLED, int(0.8 * n_rows))
-    for seed in range(n_seeds):
-        order = np.random.default_rng(seed).permutation(n_rows)
-        yield seed, order[:n_labelled], order[n_labelled:]
+def split(key: jax.Array, n_rows: int) -> tuple[int, np.ndarray, np.ndarray]:
+    """The number that `key` was made from, its labelled rows, and its test rows."""
+    seed = int(jax.random.key_data(key)[-1])
+    order, n_labelled = np.random.default_rng(seed).permutation(n_rows), int(0.8 * n_rows)
+    labelled, test = np.split(order, [min(MOST_LABELLED, n_labelled)])
+    return seed, labelled, test
 
 
-def mixed(table: Table, n_seeds: int, fraction: float | None) -> pd.Series:
-    """The mixed vote's figures, as means over the seeds."""
-    X, y = table
-    runs = []
-    for seed, labelled, test in splits(len(y), n_seeds):
-        model = CertifiedVoteClassifier(
-            "mixed", pool_fraction=fraction, delta=DELTA, random_state=seed
-        )
-        start = time.process_time()
-        certificate = model.fit(X.iloc[labelled], y[labelled]).certificate_
-        runs.append(
-            {
-                "cpu_seconds": time.process_time() - start,
-                "spent": 1 - certificate.n_rows / len(labelled),
-                "test_error": 1 - model.score(X.iloc[test], y[test]),
-                "bound": certificate.bound,
-            }
-        )
-    return pd.DataFrame(runs).mean()
+def mixed(key: jax.Array, X: pd.DataFrame, y: np.ndarray, fraction: float | None) -> dict:
+    """The mixed vote's figures for one seed."""
+    seed, labelled, test = split(key, len(y))
+    model = CertifiedVoteClassifier("mixed", pool_fraction=fraction, delta=DELTA, random_state=seed)
+    start = time.process_time()
+    certificate = model.fit(X.iloc[labelled], y[labelled]).certificate_
+    return {
+        "CPU seconds": time.process_time() - start,
+        "spent": 1 - len(model.certified_rows_) / len(labelled),
+        "bound": certificate.bound,
+        "test error": 1 - model.score(X.iloc[test], y[test]),
+    }
 
 
-def holdouts(table: Table, n_seeds: int) -> pd.Series:
-    """The baselines of a table of numbers: each model is fitted on 70% of the labelled rows."""
-    X, y = table
-    runs = []
-    for seed, labelled, test in splits(len(y), n_seeds):
-        spent, counted = np.split(labelled, [int(0.7 * len(labelled))])
-        models = {
-            "forest": RandomForestClassifier(random_state=seed),
-            "boosting": HistGradientBoostingClassifier(random_state=seed),
-            "svm": make_pipeline(StandardScaler(), SVC()),
-            "logistic": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
-        }
-        for name, model in models.items():
-            wrong = model.fit(X.iloc[spent], y[spent]).predict(X) != y
-            errors = wrong[counted].sum()
-            bound = stats.beta.ppf(1 - DELTA, errors + 1, len(counted) - errors)
-            runs.append({"model": name, "bound": bound, "test_error": wrong[test].mean()})
-    means = pd.DataFrame(runs).groupby("model").mean().sort_values("bound")
-    trees = means[means.index.isin(["forest", "boosting"])].iloc[0]
-    return pd.concat([trees.add_prefix("trees_"), means.iloc[0].add_prefix("best_")])
+def holdouts(key: jax.Array, X: pd.DataFrame, y: np.ndarray) -> dict:
+    """Each baseline's bound and test error for one seed, fitted on 70% of the labelled rows."""
+    seed, labelled, test = split(key, len(y))
+    spent, counted = np.split(labelled, [int(0.7 * len(labelled))])
+    models = {
+        "forest": RandomForestClassifier(random_state=seed),
+        "boosting": HistGradientBoostingClassifier(random_state=seed),
+        "svm": make_pipeline(StandardScaler(), SVC()),
+        "logistic": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
+    }
+    found = {}
+    for name, model in models.items():
+        wrong = model.fit(X.iloc[spent], y[spent]).predict(X) != y
+        errors = wrong[counted].sum()
+        bound = stats.beta.ppf(1 - DELTA, errors + 1, len(counted) - errors)
+        found[name] = np.array([bound, wrong[test].mean()])
+    return found
 
 
-def compare(shared: Path | None, n_seeds: int, fraction: float | None) -> pd.DataFrame:
-    """A row of figures for each table."""
+def baseline(table: Table, keys: jax.Array) -> dict[str, float]:
+    """The means over the seeds for the better kind of trees, and for the best model."""
+    runs = ab.sweep(holdouts, keys, args=table, host=True)
+    means = {name: tuple(run.mean(0)) for name, run in runs.items()}
+    bound, error = min(means["forest"], means["boosting"])
+    return {"trees_bound": bound, "trees_test_error": error, "best_bound": min(means.values())[0]}
+
+
+def compare(shared: Path | None, n_seeds: int, fraction: float | None) -> dict[str, dict]:
+    """Each table's figures, for each seed."""
+    keys = jax.vmap(jax.random.key)(np.arange(n_seeds))
     if shared is None:
         tables = other_tables()
-        baselines = pd.DataFrame({name: holdouts(tables[name], n_seeds) for name in tables}).T
+        baselines = {name: baseline(table, keys) for name, table in tables.items()}
     else:
-        baselines = pd.read_csv(shared / "table_baselines.csv", index_col="table")
-        frames = {name: pd.read_csv(shared / "data" / f"{name}.csv") for name in baselines.index}
+        baselines = pd.read_csv(shared / "table_baselines.csv", index_col="table").to_dict("index")
+        frames = {name: pd.read_csv(shared / "data" / f"{name}.csv") for name in baselines}
         tables = {
             name: (frame.drop(columns="label"), frame["label"].to_numpy())
             for name, frame in frames.items()
         }
-    results = pd.DataFrame({name: mixed(tables[name], n_seeds, fraction) for name in tables}).T
-    results = results.join(baselines[["trees_bound", "best_bound", "trees_test_error"]])
-    return results.assign(
-        over_trees=results.bound / results.trees_bound, over_best=results.bound / results.best_bound
+    results = {}
+    for name, other in baselines.items():
+        runs = ab.sweep(mixed, keys, args=(*tables[name], fraction), host=True)
+        results[name] = runs | {
+            "over trees": runs["bound"] / other["trees_bound"],
+            "over best": runs["bound"] / other["best_bound"],
+            "trees' test error": np.full(n_seeds, other["trees_test_error"]),
+        }
+        print(f"{name}: mean bound {runs['bound'].mean():.4f}", file=sys.stderr)
+    return results
+
+
+def summary(results: dict[str, dict]) -> str:
+    means = pd.DataFrame(results).map(np.mean).T
+    over_trees, over_best = stats.gmean(means[["over trees", "over best"]])
+    ours, trees = means[["test error", "trees' test error"]].mean()
+    return (
+        f"In geometric mean, the bound is {over_trees:.3f} of the trees' and {over_best:.3f} of "
+        f"the best (at worst {means['over best'].max():.2f}).\n"
+        f"The mean test error is {ours:.4f}, against the trees' {trees:.4f}."
     )
 
 
@@ -144,20 +170,22 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5, help="the shared baselines used 5")
     parser.add_argument("--fraction", type=float, help="spend this fixed fraction of the rows")
     parser.add_argument("--rows", type=float, help="only fit one synthetic table of this size")
+    parser.add_argument("--out", type=Path, help="also write the figures to this Markdown file")
     arguments = parser.parse_args()
     if arguments.rows:
         print(at_scale(int(arguments.rows)))
         return
     results = compare(arguments.shared, arguments.seeds, arguments.fraction)
-    print(results.round(4).to_string())
-    print(
-        f"geometric means: {stats.gmean(results.over_trees):.3f} of the trees' bound, "
-        f"{stats.gmean(results.over_best):.3f} of the best (at worst {results.over_best.max():.2f})"
-    )
-    print(
-        f"mean test error: {results.test_error.mean():.4f}, "
-        f"against the trees' {results.trees_test_error.mean():.4f}"
-    )
+    table = ab.results_table(results, levels="table", columns=COLUMNS, digits=4)
+    print(table, summary(results), sep="\n")
+    if arguments.out:
+        arguments.out.write_text(
+            "# The mixed vote, table by table\n\n`experiments/raw_tables.py` writes this page. "
+            f"Figures are means ± standard deviations over {arguments.seeds} seeds,\n"
+            "and [the mixed vote's page](../mixed.md#figures) has the method.\n\n"
+            f"{table.to_markdown().strip()}\n\n{summary(results)}\n",
+            encoding="utf-8",
+        )
 
 
 if __name__ == "__main__":
