@@ -9,9 +9,10 @@ from pathlib import Path
 from avgbound_jax._certificates.audit.verify import verify as verify_certificate
 from avgbound_jax._cli import report
 from avgbound_jax._cli.results import check_outputs, finish, write
+from avgbound_jax._doubts import DOUBTS
 from avgbound_jax._files import fitted, saved
 from avgbound_jax._files.disk import FileError
-from avgbound_jax._files.fit import ColumnOptions, fit_file
+from avgbound_jax._files.fit import TableOptions, fit_file
 from avgbound_jax._files.predictions import predict_file
 from avgbound_jax._files.rule import Rule, as_labels, require_classes
 from avgbound_jax._files.sample import FileVotes, Recipe
@@ -62,8 +63,9 @@ def fit(args: Namespace) -> None:
         delta=args.delta,
         seed=args.seed,
     )
-    columns = ColumnOptions(_DAY_FIRST.get(args.dates), args.ignore, args.keep, args.categorical)
-    certificates, sample = fit_file(args.file, _recipe(args, Recipe()), plan, columns)
+    day_first = _DAY_FIRST.get(args.dates)
+    options = TableOptions(day_first, args.ignore, args.keep, args.categorical, args.waive)
+    certificates, sample = fit_file(args.file, _recipe(args, Recipe()), plan, options)
     report.note(sample.notes)
     finish(args, certificates, sample)
 
@@ -99,7 +101,8 @@ def verify(args: Namespace) -> None:
     certificates, recipe = _load(args.saved)
     recipe = _recipe(args, recipe)
     if not recipe.is_fitted:
-        sample = read_votes(args.file, recipe, ignore=args.ignore, keep=args.keep)
+        # The doubts were for the command that certified. This one checks its arithmetic.
+        sample = read_votes(args.file, recipe, ignore=args.ignore, keep=args.keep, waive=DOUBTS)
     else:
         sample = fitted.read_fitted(args.file, recipe)
     votes = _named(sample, Goal.of(certificates)).votes
@@ -107,7 +110,8 @@ def verify(args: Namespace) -> None:
         verify_certificate(cert, votes)
     report.note(sample.notes)
     if args.json:
-        result = {"verified": True, "bound": certificates[0].bound, "delta": certificates[0].delta}
+        cert = certificates[0]
+        result = {"verified": True, "bound": cert.bound, "delta": cert.delta, "waived": cert.waived}
         print(json.dumps(result | _risks(certificates)))
     else:
         print(f"Verified: the certificate matches the file.\n\n{report.statement(*certificates)}")
@@ -130,7 +134,8 @@ def _goal(args: Namespace) -> Goal:
 
 def _read_voters(args: Namespace) -> tuple[Goal, FileVotes]:
     goal, recipe = _goal(args), _recipe(args, Recipe(abstain=args.abstain))
-    sample = _named(read_votes(args.file, recipe, ignore=args.ignore, keep=args.keep), goal)
+    sample = read_votes(args.file, recipe, ignore=args.ignore, keep=args.keep, waive=args.waive)
+    sample = _named(sample, goal)
     require_classes(args.file, sample.votes._spelled, goal)
     return goal, sample
 

@@ -51,6 +51,7 @@ def _run(argv: Sequence[str] | None) -> int:
     # Each import waits for its turn, so that Ctrl-C is handled from the start, and --help and a
     # usage error load no numerical library.
     from avgbound_jax._cli.parser import build_parser
+    from avgbound_jax._doubts import worded_for
     from avgbound_jax._extras import MissingExtraError
 
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -58,7 +59,8 @@ def _run(argv: Sequence[str] | None) -> int:
     args = build_parser().parse_args(argv)
     try:
         module = "demo" if args.command == "demo" else "commands"
-        getattr(importlib.import_module(f"avgbound_jax._cli.{module}"), args.command)(args)
+        with worded_for("command"):
+            getattr(importlib.import_module(f"avgbound_jax._cli.{module}"), args.command)(args)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from avgbound_jax._cells import MISSING
+from avgbound_jax._doubts import DOUBTS
 
 NUMBERS = "a list such as 2,1,1, or a file: text, .npy or FILE.npz:ARRAY"
 
@@ -50,6 +51,8 @@ def add_certificate(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="FILE", help="save the vote and its certificate as JSON")
     add("--report", type=Path, metavar="FILE", help="write one HTML page for a reviewer")
     add("--rules", action="store_true", help="list every voter or rule that has weight")
+    meaning = "switch off this check on the rows, which the certificate then says: %(choices)s"
+    add("--waive", action="append", default=[], choices=DOUBTS, metavar="NAME", help=meaning)
     add_columns(parser)
     add_dialect(parser)
 

@@ -22,17 +22,18 @@ from avgbound_jax._fitting.source import Source
 from avgbound_jax._types import Integers
 
 
-class ColumnOptions(NamedTuple):
-    """What `--dates`, `--ignore`, `--keep` and `--categorical` say about the columns."""
+class TableOptions(NamedTuple):
+    """What `--dates`, `--ignore`, `--keep`, `--categorical` and `--waive` say about the table."""
 
     day_first: bool | None
     ignore: Collection[str]
     keep: Collection[str]
     categorical: Collection[str]
+    waive: Collection[str]
 
 
 def fit_file(
-    path: Path, recipe: Recipe, plan: Plan, options: ColumnOptions
+    path: Path, recipe: Recipe, plan: Plan, options: TableOptions
 ) -> tuple[Certificates, FileVotes]:
     """The certificates of the `plan` on a file, and the votes and the recipe that give them."""
     table, label = read_labelled(path, recipe)
@@ -47,7 +48,7 @@ def fit_file(
     return vote.certificates, FileVotes(vote.votes, recipe, table.notes)
 
 
-def _source(table: Table, label: int, recipe: Recipe, plan: Plan, options: ColumnOptions) -> Source:
+def _source(table: Table, label: int, recipe: Recipe, plan: Plan, options: TableOptions) -> Source:
     def spelled(names: Collection[str]) -> set[str]:
         return {table.names[table.column(name)] for name in names}
 
@@ -63,7 +64,10 @@ def _source(table: Table, label: int, recipe: Recipe, plan: Plan, options: Colum
     names = [table.names[column] for column in chosen]
     columns = features.table_columns(table, names, spelled(options.categorical))
     (truth,), keep = features.table_columns(table, [table.names[label]]), spelled(options.keep)
-    features.check_for_label(table, (c for c in columns if c.name not in keep), truth)
+    if "leaks" not in options.waive:
+        features.check_for_label(table, (c for c in columns if c.name not in keep), truth)
+    kept = (column.as_categories() for column in columns if column.name in keep)
+    keeps_label = any((keys == truth.as_categories()).all() for keys in kept)
     return Source(
         columns=columns,
         label=truth,
@@ -73,6 +77,7 @@ def _source(table: Table, label: int, recipe: Recipe, plan: Plan, options: Colum
         day_first=options.day_first,
         groups=groups,
         named=labels,
+        waive=[*options.waive, *["leaks"] * keeps_label],
     )
 
 

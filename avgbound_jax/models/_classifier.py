@@ -22,6 +22,7 @@ from avgbound_jax._certificates.votes.arguments import groups_for
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.classes import examples
 from avgbound_jax._certificates.votes.frames import same_rows
+from avgbound_jax._doubts import worded_for
 from avgbound_jax._fitting import frame, voters
 from avgbound_jax._fitting.columns import CellError, Note, column_of, columns_of, is_frame
 from avgbound_jax._fitting.counting import count_votes, in_blocks
@@ -31,12 +32,12 @@ from avgbound_jax._fitting.plan import KINDS, N_TREES, Plan
 from avgbound_jax._fitting.source import Source
 from avgbound_jax._learners.pools.columns import text
 from avgbound_jax._types import Floats, Integers
+from avgbound_jax.models._pool import check_pool
 from avgbound_jax.models._rows import aligned
 
-_WARNED = ("repeats", "unseen", "classes")
+_WARNED = ("unseen", "classes")
 _REMEDIES = {
     "keep": " (`keep` keeps it)",
-    "repeats": " with fit(X, y, groups=ids)",
     "type": ': correct it, or fit on a DataFrame with the column as astype("category")',
     "dates": ": convert the column with pandas.to_datetime",
     "order": ": correct it, or convert the column with pandas.to_datetime",
@@ -75,6 +76,8 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
             error rate. A balanced error that lists no classes takes those of the spent rows.
         target: a rate at or below which to keep the selective error, or the `false_discovery` that
             `risk` names, by a threshold that `find_threshold` chooses. If none does, `fit` raises.
+        waive: the name of a check on the rows to switch off, such as "repeated_ids", or a list of
+            them. The certificate says what was waived.
 
     Attributes:
         certificate_: the certificate of `predict`; for a list of risks, that of the first.
@@ -110,6 +113,7 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
         keep: Collection[str] = (),
         risk: Any = None,
         target: float | None = None,
+        waive: str | Collection[str] = (),
     ) -> None:
         self.pool = pool
         self.pool_fraction = pool_fraction
@@ -123,6 +127,7 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
         self.keep = keep
         self.risk = risk
         self.target = target
+        self.waive = waive
 
     def fit(self, X: Any, y: ArrayLike, *, groups: Any = None) -> Self:
         """Builds the voters and certifies their vote.
@@ -130,8 +135,9 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
         Args:
             X: (m, d) rows, as an array or a DataFrame.
             y: (m,) their classes.
-            groups: (m,) ids, such as each row's patient, or the name of the column that holds
-                them. Groups stay whole in every split and count once. That column is no feature.
+            groups: (m,) ids, such as each row's patient, or the name of the column or the level of
+                the index that holds them. Groups stay whole in every split and count once. That
+                column is no feature.
 
         Returns:
             The classifier itself.
@@ -154,9 +160,12 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
             label=column_of("label", codes),
             classes_of=lambda rows: _seen_first(np.unique(labels[rows]), labels),
             keep=self._kept(),
+            ignored=[column_of(str(name), ids) for name, ids in _levels(X).items()],
             raw=X if callable(plan.pool) else None,
             groups=self._groups,
             named=lambda seen: _all_classes(seen, self.classes_).tolist(),
+            waive=self.waive,
+            check_pool=check_pool if callable(plan.pool) else None,
         )
         if not source.columns:
             raise ValueError("X has no column beside the groups")
@@ -328,15 +337,21 @@ def _grouping(X: Any, groups: Any, names: Sequence[str]) -> tuple[Integers | Non
         return None, None
     name = groups if isinstance(groups, str) else getattr(groups, "name", None)
     if isinstance(groups, str):
-        if groups not in names:
+        if groups not in [*names, *_levels(X)]:
             raise ValueError(f"groups names the column {groups!r}, which X lacks")
-        groups = X[groups]
+        groups = X[groups] if groups in names else _levels(X)[groups]
     ids = inputs.array("groups", same_rows("groups", groups, "X", X))
     codes = groups_for(ids, len(X))
     texts = list(map(text, ids[np.unique(codes, return_index=True)[1]]))
     order = sorted(range(len(texts)), key=lambda code: (_cells.key(texts[code]), texts[code]))
     is_column = name is not None and str(name) in names and np.array_equal(X[name], ids)
     return np.argsort(order)[codes], str(name) if is_column else None
+
+
+def _levels(X: Any) -> dict[Any, Any]:
+    """The named levels of a pandas index, which are no features but may hold ids."""
+    names = X.index.names if hasattr(X, "iloc") else ()
+    return {name: X.index.get_level_values(i) for i, name in enumerate(names) if name is not None}
 
 
 def _seen_first(seen: np.ndarray, labels: np.ndarray) -> tuple[Any, Integers]:
@@ -371,6 +386,7 @@ def _report(notes: Iterable[Note]) -> list[str]:
 @contextlib.contextmanager
 def _remedies() -> Iterator[None]:
     try:
-        yield
+        with worded_for("estimator"):
+            yield
     except CellError as error:
         raise ValueError(f"row {error.row}: {error}{_REMEDIES.get(error.topic, '')}") from None

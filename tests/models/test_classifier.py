@@ -174,7 +174,7 @@ def test_an_average_takes_any_column_and_predicts_what_it_certified(pool):
     assert 1 - model.score(X_new, y_new) < cert.bound < 0.15
     assert model.notes_ == ["left out 'customer_id', which identifies the rows (`keep` keeps it)"]
     np.testing.assert_allclose(model.predict_proba(X_new).sum(1), 1)
-    as_text = X_new.assign(joined=X_new.joined.dt.strftime("%d/%m/%Y"), member=1 * X_new.member)
+    as_text = X_new.assign(joined=X_new.joined.dt.strftime("%d %b %Y"), member=1 * X_new.member)
     np.testing.assert_array_equal(model.predict(as_text), model.predict(X_new))
 
 
@@ -208,8 +208,6 @@ def test_doubts_about_a_frame_are_warnings():
         model.predict(X.assign(city=X.city.str.upper()))
     with pytest.raises(ValueError, match="row 0: 'lots' under 'spend'"):
         model.predict(X.assign(spend="lots"))
-    with pytest.warns(UserWarning, match="counted rows have a repeated 'customer_id'"):
-        quick("trees").fit(X.assign(customer_id=X.customer_id // 4), y)
     with pytest.raises(ValueError, match=r"row [0-9]+: 'few' under 'spend'.*astype"):
         quick("trees").fit(X.assign(spend=["few", 1, 2, 3] * 50), y)
     with pytest.raises(ValueError, match="same index in different orders"):
