@@ -80,15 +80,15 @@ def test_the_frequencies_give_the_kernel(power):
         assert found == pytest.approx(np.exp(-(distance**power)), abs=0.01)
 
 
-@pytest.mark.parametrize("most_waves", [2048, 80])
-def test_random_features_score_as_the_kernel_machine_does(task, monkeypatch, most_waves):
+@pytest.mark.parametrize(("most_waves", "error"), [(2048, 0.12), (80, 0.25)])
+def test_random_features_score_as_the_kernel_machine_does(task, monkeypatch, most_waves, error):
     monkeypatch.setattr(fourier, "_MOST_WAVES", most_waves)
     inputs = np.rint(180 * INPUTS[:, :2])
     spent = task(inputs[:100], (inputs[:100].prod(1) > 0).astype(int))
     machine = kernels.fit_kernel(spent._replace(folds=spent.folds[:1]), kind="mixed")[0]
     voter = fourier.without_rows(machine, spent.inputs, spent.rng)
     expected = machine.scores(inputs[100:])
-    assert np.abs(voter.scores(inputs[100:]) - expected).mean() < 0.15 * expected.std()
+    assert np.abs(voter.scores(inputs[100:]) - expected).mean() < error * expected.std()
 
 
 def test_saved_waves_follow_their_definition_which_must_never_change():

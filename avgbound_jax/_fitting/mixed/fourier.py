@@ -11,6 +11,7 @@ from scipy import linalg
 
 from avgbound_jax._fitting.mixed.rows import Singles
 from avgbound_jax._fitting.mixed.voters import (
+    METRIC_ONE,
     TURN,
     WAVE_ONE,
     FourierVoter,
@@ -22,7 +23,8 @@ from avgbound_jax._fitting.mixed.voters import (
 from avgbound_jax._types import Floats
 
 _MOST_WAVES, _WAVES_PER_ROW, _MOST_COEFFICIENTS = 2048, 4, 500_000
-_MOST_ROWS, _NEIGHBOURS = 6000, 12
+_MOST_ROWS, _NEIGHBOURS, _PROBES = 6000, 12, 600
+_RIDGE, _RIDGE_PER_BLEND = 1e-3, 2e-6  # Each blend's waves are scaled to a length of one.
 # A blend's shares of a row and of five neighbours. The first three draw the row in, and the last
 # two spread the blends out again, so that they reach as far as new rows will.
 _SHARES = np.array([0.7, 0.1, 0.1, 0.1, 0.3, -0.3], np.float32)
@@ -32,21 +34,22 @@ def without_rows(machine: KernelVoter, inputs: Singles, rng: np.random.Generator
     """A voter whose scores are close to those of `machine`, which was fitted on `inputs`."""
     most = min(_MOST_WAVES, _MOST_COEFFICIENTS // (2 * len(machine.offsets)))
     n_waves = min(_WAVES_PER_ROW * len(inputs), most)
+    blends = _blends(inputs[:_MOST_ROWS], machine.metric, rng)
+    metric, unit = whole_numbers(machine.metric * _emphasis(machine, blends[:_PROBES], rng), 12)
     voter = FourierVoter(
         machine.name,
         1.0,
         machine.offsets,
         key=int(rng.integers(2**31)),
-        metric=machine.metric,
+        metric=metric,
         rates=np.zeros(n_waves, np.int64),
         coefficients=np.zeros(0, np.int64),
     )
     turns = _frequencies(machine.power, inputs.shape[1], n_waves, rng) / (2 * np.pi)
-    lengths = machine.radius * np.maximum(np.linalg.norm(voter.directions, axis=0), 1)
+    lengths = machine.radius / unit * np.maximum(np.linalg.norm(voter.directions, axis=0), 1)
     rates = np.minimum(TURN * turns / lengths, 2**31).astype(np.int64)
     voter = msgspec.structs.replace(voter, rates=rates)
 
-    blends = _blends(inputs[:_MOST_ROWS], machine.metric, rng)
     blocks = np.array_split(blends, len(blends) // 128 + 1)
     waves = np.concatenate([voter.waves(block).astype(np.float32) for block in blocks])
     norm = WAVE_ONE * n_waves**0.5
@@ -54,6 +57,23 @@ def without_rows(machine: KernelVoter, inputs: Singles, rng: np.random.Generator
     slopes = _regression(waves, (machine.scores(blends) - machine.offsets).astype(np.float32))
     coefficients, step = whole_numbers(slopes, 11)
     return msgspec.structs.replace(voter, scale=step / norm, coefficients=coefficients)
+
+
+def _emphasis(machine: KernelVoter, points: Singles, rng: np.random.Generator) -> Floats:
+    """A scale for each of the metric's axes, which turns the waves to where the scores change.
+
+    It is the square root of the machine's typical slope along that axis at `points`, and it keeps
+    the total variance. Each point takes the slope of a random sum of the classes' scores.
+    """
+    metric = machine.metric / (METRIC_ONE * machine.radius)
+    moved, centres = (project(rows - points.mean(0), metric) for rows in (points, machine.centres))
+    squares = squared_distances(moved, centres) + 1e-6
+    exponents = squares ** (machine.power / 2)
+    pulls = rng.normal(size=(len(points), len(machine.offsets))) @ machine.coefficients.T
+    pulls *= np.exp(-exponents) * exponents / squares
+    slopes = pulls.sum(1, keepdims=True) * moved - pulls @ centres
+    scales, variances = (np.square(slopes).sum(0) + 1e-9) ** 0.25, centres.var(0) + 1e-9
+    return scales * np.sqrt(variances.sum() / (variances @ scales**2))
 
 
 def _frequencies(power: float, width: int, count: int, rng: np.random.Generator) -> Floats:
@@ -83,10 +103,10 @@ def _blends(inputs: Singles, metric: np.ndarray, rng: np.random.Generator) -> Si
 
 
 def _regression(design: Singles, targets: Singles) -> Singles:
-    """The slopes for rows of length one, with little more ridge than float32 needs."""
+    """The slopes of ridge regression, from the smaller of its two systems of equations."""
     is_wide = len(design) < design.shape[1]
     products = design @ design.T if is_wide else design.T @ design
-    products[np.diag_indices_from(products)] += 5e-4 + 5e-7 * len(design)
+    products[np.diag_indices_from(products)] += _RIDGE + _RIDGE_PER_BLEND * len(design)
     factors = linalg.lu_factor(products.T, overwrite_a=True)
     if is_wide:
         return design.T @ linalg.lu_solve(factors, targets)
