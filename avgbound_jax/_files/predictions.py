@@ -15,6 +15,7 @@ from avgbound_jax._files.reader import Reader
 from avgbound_jax._files.rule import Answers, Rule
 from avgbound_jax._files.sample import Recipe
 from avgbound_jax._files.table import Table
+from avgbound_jax._fitting.features import Feature
 
 _BY_POSITION = "the voters are matched by position, since {} has no names for them"
 
@@ -45,8 +46,8 @@ def predict_file(
     names = [feature.name for feature in needed] if recipe.is_fitted else recipe.columns
     table = _read(path, recipe, names, copy)
     if recipe.is_fitted:
-        numeric = [f for f in needed if f.kind != "date" and _are_numbers(f.categories)]
-        rows = _with_own_marks(table, [table.column(f.name) for f in numeric], recipe)
+        rows = table.take([table.column(feature.name) for feature in needed])
+        rows = _with_own_marks(rows, [j for j, f in enumerate(needed) if _is_numeric(f)], recipe)
         classes = fitted.vote_on_features(rows, recipe, rule, day_first)
     else:
         rows = table.take(_voter_columns(table, recipe, len(rule.weights), copy))
@@ -76,7 +77,6 @@ def _read(path: Path, recipe: Recipe, names: Sequence[str] | None, copy: Sequenc
         table = dataclasses.replace(table, needed=table.names)
     else:
         table = Reader(path, dialect, [*names, *copy], "new rows").read()
-        table = table.take(list(dict.fromkeys(map(table.column, [*names, *copy]))))
     if inner := [line for line in table.blank_lines if line < table.lines[-1]]:
         table.notes.append(f"an empty line, such as line {inner[0]}, is no row")
     for row, doubt in itertools.islice(screening.doubtful_rows(table), 3):
@@ -87,6 +87,12 @@ def _read(path: Path, recipe: Recipe, names: Sequence[str] | None, copy: Sequenc
 def _on_lines(lines: list[int], table: Table, values: Iterable[str | None]) -> Answers:
     """The `values` of the table's rows on their `lines`, with None on every other line."""
     return list(map(dict(zip(table.lines.tolist(), values, strict=True)).get, lines))
+
+
+def _is_numeric(feature: Feature) -> bool:
+    """Whether the feature is numbers, or categories that are all numbers."""
+    is_listed = bool(feature.categories) and not feature.open_ended
+    return feature.kind == "number" or (is_listed and _are_numbers(feature.categories))
 
 
 def _are_numbers(names: Sequence[str]) -> bool:

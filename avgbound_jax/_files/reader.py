@@ -27,9 +27,11 @@ Rows = Iterable[tuple[int, Sequence[str | float]]]
 _WORKBOOKS, _PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 
 
-def read_table(path: Path, dialect: Dialect, wanted: Collection[str] = ()) -> Table:
+def read_table(
+    path: Path, dialect: Dialect, wanted: Collection[str] = (), inputs: Collection[str] = ()
+) -> Table:
     """Reads a sample. The header is looked for in a row that names a `wanted` column."""
-    return Reader(path, dialect, wanted).read()
+    return Reader(path, dialect, wanted, inputs=inputs).read()
 
 
 def is_text(path: Path) -> bool:
@@ -45,12 +47,14 @@ class Reader:
         wanted: the columns that must be there. For "new rows", all others are ignored.
         purpose: a sample loses its blank rows, and its cells decide the decimal mark. New rows are
             all kept, and decide nothing.
+        inputs: the columns that a saved vote reads. If there are any, all others are ignored.
     """
 
     path: Path
     dialect: Dialect
     wanted: Collection[str]
     purpose: Purpose = "sample"
+    inputs: Collection[str] = ()
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def read(self) -> Table:
@@ -63,8 +67,7 @@ class Reader:
             if suffix in _WORKBOOKS:
                 return self._workbook(Workbook(self.path, file))
             found = typed.Parquet(self.path, file)
-            needed = _called(found.names, self.wanted)
-            return self._typed(found.read(self._unused(found.names), needed))
+            return self._typed(found.read(self._unused(found.names), self._needed(found.names)))
 
     def parse(self, text: str, notes: Iterable[str]) -> Table:
         """As `read`, given the file's text and the notes on decoding it."""
@@ -147,8 +150,12 @@ class Reader:
         return header.line
 
     def _unused(self, names: Collection[str]) -> set[str]:
-        ignored = names if self.purpose == "new rows" else _called(names, self.dialect.ignore or ())
-        return set(ignored) - _called(names, self.wanted)
+        closed = self.purpose == "new rows" or self.inputs
+        ignored = names if closed else _called(names, self.dialect.ignore or ())
+        return set(ignored) - self._needed(names)
+
+    def _needed(self, names: Collection[str]) -> set[str]:
+        return _called(names, [*self.wanted, *self.inputs])
 
     def _table(self, names: list[str], rows: Rows, has_header: bool, **facts: Any) -> Table:
         numbering: dict[str | float, int] = collections.defaultdict(itertools.count().__next__)
@@ -178,7 +185,7 @@ class Reader:
         texts, places = _distinct(numbering)
         table = Table(
             self.path,
-            self.dialect,
+            dataclasses.replace(self.dialect, ignore=None),
             names,
             texts,
             places[np.asarray(codes)].reshape(len(lines), width),
@@ -187,7 +194,7 @@ class Reader:
             blank_lines=empty if width > 1 else [],
             header_lines=repeats,
             ignored=self._unused(names),
-            needed=_called(names, self.wanted),
+            needed=self._needed(names),
             **facts,
         )
         table = _without_namesakes(table)

@@ -72,9 +72,12 @@ class FileVotes(NamedTuple):
 
 def read_labelled(path: Path, recipe: Recipe) -> tuple[Table, int]:
     """A table whose rows are all labelled data, and its label's column."""
-    table = read_table(path, recipe.dialect, [recipe.label])
+    features = [feature.name for feature in recipe.features or ()]
+    inputs = recipe.columns or features or (recipe.pool or {}).get("names") or ()
+    table = read_table(path, recipe.dialect, [recipe.label], inputs)
     label = table.column(recipe.label)
-    screening.check_rows(table.used())
+    if not inputs:  # A saved vote's rows were checked when it was made, and its digest holds them.
+        screening.check_rows(table.used())
     check_labels(table.take([label]))
     return table, label
 

@@ -35,7 +35,7 @@ class Dialect:
         missing: the spellings of a missing cell, beside an empty one.
         saved_decimal: for new rows, the decimal mark of the file that the vote was made from.
         sheet: the name of a workbook's sheet.
-        ignore: the columns that have no say in how the others are read.
+        ignore: the columns that have no say in how the others are read. They are never saved.
     """
 
     header: bool = True

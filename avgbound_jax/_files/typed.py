@@ -18,8 +18,9 @@ from avgbound_jax._learners.pools.columns import text as text_of
 
 # After any comments and rows of zeros, a whole line of labels and pairs such as 3:0.5.
 _LIBSVM = re.compile(
-    r"(?:[ \t]*(?:#.*|[-+.\deE]*)[ \t\r]*\n)*+[ \t]*(?:[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?,?)++"
-    r"(?:[ \t]+(?:\d+|qid):[-+.\w]+)++[ \t\r]*(?:#|\n|$)"
+    r"(?:[ \t]*+(?:#.*+|[-+.\deE]*+)[ \t\r]*+\n)*+"
+    r"[ \t]*+(?:[-+]?\d++(?:\.\d*+)?(?:[eE][-+]?\d++)?,?)++"
+    r"(?:[ \t]++(?:\d++|qid):[-+.\w]++)++[ \t\r]*+(?:#|\n|$)"
 )
 _ARFF = re.compile(r"(?:\s*%.*)*+\s*@(?:relation|attribute)\s", re.I)
 _ARFF_KEYWORD = re.compile(r"^[ \t]*(@relation|@attribute)[ \t]+", re.I | re.M)
@@ -131,11 +132,7 @@ class Parquet:
         self._chunks = collections.defaultdict(list)
         for group in map(sizes.row_group, range(sizes.num_row_groups)):
             for chunk in map(group.column, range(group.num_columns)):
-                name = chunk.path_in_schema
-                whole = (
-                    name if self._schema.get_all_field_indices(name) else name.rpartition(".")[0]
-                )
-                self._chunks[whole].append(chunk)
+                self._chunks[chunk.path_in_schema].append(chunk)
 
     def read(self, unused: Collection[str], needed: Collection[str]) -> Typed:
         """Measures the columns, and then reads them. An `unused` one that cannot be is empty."""
@@ -170,14 +167,12 @@ class Parquet:
         """The column's bytes with repeated text written out. Raises `OverflowError` if refused."""
         if len(self._schema.get_all_field_indices(name)) > 1:
             raise OverflowError("is there twice")
-        kind, types = self._schema.field(name).type, self._arrow.types
-        kind = getattr(kind, "storage_type", kind)
-        is_plain = types.is_struct(kind) and all(types.is_primitive(part.type) for part in kind)
-        if kind.num_fields and not is_plain:  # An interval of pandas is a plain pair of numbers.
+        kind = self._schema.field(name).type
+        if (kind := getattr(kind, "storage_type", kind)).num_fields:
             raise OverflowError("holds lists or records, and a cell must hold one value")
         chunks, written = self._chunks[name], 0
         stored = sum(chunk.total_uncompressed_size for chunk in chunks)
-        if stored <= room and any("BYTE_ARRAY" in chunk.physical_type for chunk in chunks):
+        if stored <= room and chunks and re.search("string|binary", str(kind)):
             for lengths in self._lengths(name):
                 if lengths.max(initial=0) > MAX_CELL_LENGTH:
                     raise OverflowError(f"has a cell of more than {MAX_CELL_LENGTH:,} bytes")
@@ -197,10 +192,11 @@ class Parquet:
             yield np.broadcast_to(width, sizes.num_rows)
             return
         length, size = require("pyarrow.compute", "tables").binary_length, 2**20
-        # Arrow gives no dictionary for these encodings. No cell is longer than its whole chunk.
-        if is_delta := any(e.startswith("DELTA") for chunk in chunks for e in chunk.encodings):
-            size = max(1, 2**27 // max(chunk.total_uncompressed_size for chunk in chunks))
-        options = {"metadata": sizes, "read_dictionary": None if is_delta else [name]}
+        is_delta = any(x.startswith("DELTA") for chunk in chunks for x in chunk.encodings)
+        # Arrow gives no dictionary for these two, but no cell is longer than its whole chunk.
+        if plain := is_delta or hasattr(self._schema.field(name).type, "storage_type"):
+            size = max(1, 2**26 // max(chunk.total_uncompressed_size for chunk in chunks))
+        options = {"metadata": sizes, "read_dictionary": None if plain else [name]}
         table = self._parquet.ParquetFile(self._file, **options)
         for batch in table.iter_batches(size, columns=[name], use_threads=False):
             cells = getattr(batch[0], "storage", batch[0])

@@ -18,6 +18,7 @@ from avgbound_jax._files.table import check_shape
 
 UNSAVED = "=…"  # Stands for a formula whose value the file does not hold.
 
+_MOST_LINES = 2**20
 _TAG = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 _RECALCULATE = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
 
@@ -51,6 +52,8 @@ class Workbook:
         width = 0
         for line, column, value, is_formula in self._cells(sheet, merged):
             if line > len(rows) or column > width:
+                if line > _MOST_LINES:
+                    raise ValueError(f"a sheet has at most {_MOST_LINES:,} rows")
                 width = max(width, column)
                 check_shape(self._path, max(line, len(rows)) - 1, width)
                 rows.extend([] for _ in range(line - len(rows)))

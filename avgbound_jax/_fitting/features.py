@@ -22,7 +22,8 @@ class Feature:
 
     Attributes:
         categories: the commonest first. A column of numbers has "0" and "1" if it held no other.
-        span: the lowest and highest number, or date in seconds.
+        span: the third lowest and third highest number, or date in seconds, so that no outlier
+            is saved. A column of 0 and 1 has those two.
         day_first: whether a date such as 01/02/2023 starts with its day; None if none showed it.
         open_ended: whether other categories were common, so that new ones are no surprise.
     """
@@ -38,6 +39,7 @@ class Feature:
 def describe(column: Column, rows: Rows, day_first: bool | None) -> Feature:
     """Numbers or dates, if more than half of the cells on `rows` are, and else categories."""
     n_cells = int(np.count_nonzero(~column.gaps(rows)))
+    flag = Feature(column.name, "number", ("0", "1"), (0.0, 1.0))
 
     def holds(kind: Kind, count: int) -> bool:
         return column.kind == kind or count > n_cells / 2
@@ -47,7 +49,7 @@ def describe(column: Column, rows: Rows, day_first: bool | None) -> Feature:
         are_codes = column.is_text and not (numbers > np.floor(numbers)).any()
         if holds("number", int(np.count_nonzero(~np.isnan(numbers)))) and not are_codes:
             is_flag = np.array_equal(np.unique(numbers[~np.isnan(numbers)]), [0, 1])
-            return Feature(column.name, "number", ("0", "1") * is_flag, _span(numbers))
+            return flag if is_flag else Feature(column.name, "number", (), _span(numbers))
         n_dates, shown = column.date_order(rows)
         if holds("date", n_dates):
             order = shown if day_first is None else day_first
@@ -56,10 +58,12 @@ def describe(column: Column, rows: Rows, day_first: bool | None) -> Feature:
             )
     counts = collections.Counter(filter(None, column.as_categories(rows)))
     if column.kind != "category" and counts and set(map(_cells.fold, counts)) <= {"true", "false"}:
-        return Feature(column.name, "number", ("0", "1"), (0.0, 1.0))
+        return flag
     kept = [key for key in counts if counts[key] > 1 or len(counts) <= _FEW_CATEGORIES]
     kept = sorted(kept, key=lambda key: (-counts[key], _cells.key(key), key))[:_MOST_CATEGORIES]
     open_ended = sum(counts[key] for key in kept if counts[key] > 1) < 0.75 * counts.total()
+    if open_ended:  # Names and remarks would otherwise be saved with the vote.
+        kept = [key for key in kept if counts[key] > 2]
     return Feature(column.name, "category", tuple(kept), open_ended=open_ended)
 
 
@@ -116,8 +120,8 @@ def surprises(feature: Feature, values: np.ndarray) -> Iterator[Note]:
 
 
 def _span(values: Floats) -> tuple[float, ...]:
-    finite = values[np.isfinite(values)]
-    return (float(finite.min()), float(finite.max())) if len(finite) else ()
+    finite = np.sort(values[np.isfinite(values)])
+    return (float(finite[2]), float(finite[-3])) if len(finite) > 5 else ()
 
 
 def _dates(feature: Feature, column: Column, rows: Rows) -> Floats:

@@ -109,6 +109,7 @@ def test_an_ignored_column_has_no_say_in_any_command(run):
     plain = run(f"fit plain.csv {fit}").json
     noted = run(f"fit noted.csv {fit} --ignore note --out vote.json").json
     assert (noted["fingerprint"], noted["bound"]) == (plain["fingerprint"], plain["bound"])
+    assert noted["recipe"] == plain["recipe"]
     run("verify vote.json noted.csv")
 
 

@@ -115,3 +115,10 @@ def test_bad_weights_are_refused(tmp_path, text, message):
     (tmp_path / "weights").write_text(text)
     with pytest.raises(FileError, match=message):
         read_weights(str(tmp_path / "weights"), VOTERS)
+
+
+@pytest.mark.parametrize("opening", ["[", '{"a":'])
+def test_nested_weights_are_refused_at_the_first_level(tmp_path, opening):
+    (path := tmp_path / "weights.json").write_text(opening * 100_000)
+    with pytest.raises(ValueError, match="one flat list or object of numbers"):
+        read_weights(str(path), None)
