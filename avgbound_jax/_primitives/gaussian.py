@@ -9,7 +9,7 @@ from jax import Array
 from jax.scipy.special import erf
 from jax.typing import ArrayLike
 
-from avgbound_jax._primitives import checks
+from avgbound_jax._primitives import checks, linalg
 from avgbound_jax._primitives.precision import alike
 
 
@@ -181,6 +181,9 @@ def _factored(posterior: Posterior) -> tuple[Array, Array, Array]:
     )
 
 
+_factors = jax.jit(jax.vmap(linalg.cholesky))
+
+
 def _roots(covariances: Array, means: Array) -> Array:
     (count, d), covariances = means.shape, covariances.astype(means.dtype)
     if covariances.shape not in [(count,), (count, d), (count, d, d)]:
@@ -192,7 +195,7 @@ def _roots(covariances: Array, means: Array) -> Array:
         deviations = jnp.sqrt(checks.positive("covariance", covariances))
         return jnp.broadcast_to(deviations.reshape(count, -1), means.shape)
     skew = abs(covariances - covariances.mT).max() > 1e-4 * abs(covariances).max()
-    roots = jnp.where(skew, jnp.nan, jnp.linalg.cholesky(covariances))
+    roots = jnp.where(skew, jnp.nan, _factors(covariances))
     rule = "be symmetric and positive definite"
     return checks.where_valid("covariance", roots, lambda root: root == root, rule)
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import cho_solve, solve_triangular
+
+from avgbound_jax._primitives.linalg import cholesky, solve_lower
 
 dot = functools.partial(jnp.matmul, precision="highest")
 
@@ -22,11 +23,12 @@ def saddle_solver(b: Array, h: Array, e: Array) -> Callable[[Array, Array], tupl
         transposed = saddle_solver(-b.T, e, h)
         return lambda f, g: transposed(g, f)[::-1]
     root = jnp.vstack([b * jax.lax.rsqrt(e)[:, None], jnp.diag(jnp.sqrt(h))])
-    whitening = solve_triangular(_gram_factor(root), jnp.eye(len(h), dtype=b.dtype), lower=True)
+    whitening = solve_lower(_gram_factor(root), jnp.eye(len(h), dtype=b.dtype))
     factor = _gram_factor(dot(root, whitening.T))
 
     def roughly(f: Array, g: Array) -> tuple[Array, Array]:
-        x = dot(cho_solve((factor, True), dot(whitening, f + dot(g / e, b))), whitening)
+        half = solve_lower(factor, dot(whitening, f + dot(g / e, b)))
+        x = dot(solve_lower(factor, half, transposed=True), whitening)
         return x, (g - dot(b, x)) / e
 
     def refined(f: Array, g: Array) -> tuple[Array, Array]:
@@ -43,7 +45,7 @@ def _gram_factor(root: Array) -> Array:
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         shift = 8 * state[0]
-        return shift, jnp.linalg.cholesky(gram + jnp.diag(shift * jnp.diag(gram)))
+        return shift, cholesky(gram + jnp.diag(shift * jnp.diag(gram)))
 
     start = jnp.array(jnp.finfo(gram.dtype).eps), jnp.full_like(gram, jnp.nan)
     return jax.lax.while_loop(lambda s: (s[0] < 1) & jnp.isnan(s[1][-1, -1]), attempt, start)[1]

@@ -8,7 +8,7 @@ from jax import Array
 from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
-from avgbound_jax._primitives import checks
+from avgbound_jax._primitives import checks, linalg
 from avgbound_jax._primitives.gaussian import Gaussian, signed_rows, unit_rows
 
 _DAMPING = 0.7
@@ -121,8 +121,8 @@ def _sweep(rows: Array, state: _Sites, noise: Array, slack: Array) -> _Sites:
     sites = (rows, state.precisions, state.shifts)
     _, (precisions, shifts, misses) = jax.lax.scan(visit, (state.mean, state.covariance), sites)
     eye = jnp.eye(rows.shape[1], dtype=rows.dtype)
-    root = jnp.linalg.cholesky(eye + (rows.T * precisions[None]) @ rows)
-    inverse = jax.scipy.linalg.solve_triangular(root, eye, lower=True)
+    root = linalg.cholesky(eye + (rows.T * precisions[None]) @ rows)
+    inverse = linalg.solve_lower(root, eye)
     mean = inverse.T @ (inverse @ (shifts @ rows))
     # With no noise model, rows that no line separates squeeze the posterior to a point.
     intact = jnp.isfinite(mean).all() & (abs(inverse).max() > jnp.finfo(rows.dtype).eps ** 0.5)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax._primitives import checks
+from avgbound_jax._primitives import checks, linalg
 
 
 def fourier_features(
@@ -82,5 +82,5 @@ def _nystrom(inputs: Array, centers: Array) -> Array:
     def kernel(points: Array) -> Array:
         return jnp.exp(-((centers[:, None] - points[None]) ** 2).sum(-1) / 2)
 
-    root = jnp.linalg.cholesky(kernel(centers) + 1e-3 * jnp.eye(len(centers), dtype=centers.dtype))
-    return jax.scipy.linalg.solve_triangular(root, kernel(inputs), lower=True).T
+    root = linalg.cholesky(kernel(centers) + 1e-3 * jnp.eye(len(centers), dtype=centers.dtype))
+    return linalg.solve_lower(root, kernel(inputs)).T

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax._primitives import checks
+from avgbound_jax._primitives import checks, linalg
 from avgbound_jax._primitives.gaussian import Gaussian, signed_rows
 
 
@@ -129,7 +129,7 @@ def _newton_direction(rows: Array, state: _Multipliers, pressure: Array, penalty
         jnp.eye(rows.shape[1], dtype=rows.dtype)
         + state.stiffness * jnp.where(free[:, None], rows, 0).T @ rows
     )
-    return jnp.linalg.solve(hessian, jnp.clip(pressure, 0, penalty) @ rows - state.mean)
+    return linalg.solve_symmetric(hessian, jnp.clip(pressure, 0, penalty) @ rows - state.mean)
 
 
 def _length(

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from avgbound_jax._bounds.exact import Event
 from avgbound_jax._learners.linear.lbfgs import lbfgs
 from avgbound_jax._learners.linear.objective import N_DRAWS, GaussianFit, checked_problem, lowest
-from avgbound_jax._primitives import checks
+from avgbound_jax._primitives import checks, linalg
 from avgbound_jax._primitives.gaussian import Gaussian, kl_from_root, unit_rows, vote_from_root
 
 Form = Literal["isotropic", "diagonal", "full"]
@@ -147,4 +147,4 @@ def _squared(root: Array, form: Form) -> tuple[Array, Array]:
     covariance = jnp.matmul(root, root.T, precision="highest")
     widening = 4 * len(root) ** 0.5 * jnp.finfo(root.dtype).eps * jnp.diagonal(covariance)
     covariance = (covariance + covariance.T) / 2 + jnp.diag(widening)
-    return covariance, jnp.linalg.cholesky(covariance)
+    return covariance, linalg.cholesky(covariance)

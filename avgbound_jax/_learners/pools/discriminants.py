@@ -10,10 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.stats import multivariate_normal
 from jax.typing import ArrayLike
 
-from avgbound_jax._primitives import checks
+from avgbound_jax._primitives import checks, linalg
 from avgbound_jax._primitives.precision import alike, floating
 
 
@@ -145,7 +144,11 @@ def _columns_of(features: Array, columns: Array) -> Array:
 def _gaussian_ratios(
     columns: Array, features: Array, means: Array, covariances: Array, biases: Array
 ) -> Array:
-    log_density = jax.vmap(multivariate_normal.logpdf, (0, None, None))
+    def log_density(rows: Array, mean: Array, covariance: Array) -> Array:
+        """Without the constant, which the two classes share."""
+        root = linalg.cholesky(covariance)
+        whitened = linalg.solve_lower(root, (rows - mean[None]).T)
+        return -(whitened**2).sum(0) / 2 - jnp.log(root.diagonal()).sum()
 
     def ratio(pair: tuple[Array, ...]) -> Array:
         read, mean, covariance = _columns_of(features, pair[0]), pair[1], pair[2]
