@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import enum
+import functools
 import hashlib
 import io
 import json
@@ -20,33 +22,39 @@ _CAUSES = {
     "keys": "other keys",
     "args": "other args",
     "chunk_size": "another chunk size (leave chunk_size out to take the saved one)",
-    "trial": "another trial (its code, the values it closes over, the precision or JAX's version)",
+    "trial": "another trial (its code, the data that it reads, the precision or a package)",
 }
+
+
+class Doubt(enum.IntEnum):
+    """Why saved results may not be the trial's own, which only computing them again can settle."""
+
+    NONE = 0
+    SOFTWARE = 1  # The packages have changed, or the release that saved it recorded too little.
+    EDITED = 2  # A host trial's code has changed, or a value that it reads.
 
 
 class Checkpoint:
     """The settings in `sweep.json`, and a file `chunk-*.npz` of plain arrays for each chunk.
 
     Attributes:
-        saved: the settings that the folder holds, or none if it is new.
+        saved: the settings with which the folder began, or none if it is new.
+        vouched: what the chunks of a host trial are known to suit: its digests, the software, and
+            the files that it read.
     """
 
     def __init__(self, folder: str | os.PathLike) -> None:
         self.folder = Path(folder)
         self.saved = self._read_settings()
+        self.vouched = self.saved.pop("vouched", {})
 
     @property
     def unsealed(self) -> bool:
-        """Whether version 0.1.0 began the folder. It recorded no software and sealed no chunk."""
+        """Whether the folder has the first format, which records no software and seals no chunk."""
         return bool(self.saved) and "software" not in self.saved
 
-    def claim(self, settings: dict[str, Any]) -> bool:
-        """Records the settings in a new folder, or raises if the folder holds another sweep.
-
-        Returns:
-            Whether the trial is known to be the saved one. If not, only its results can tell,
-            because the software under it has changed or because it runs on the host.
-        """
+    def claim(self, settings: dict[str, Any]) -> Doubt:
+        """Records the settings in a new folder, or raises if the folder holds another sweep."""
         settings = {"version": VERSION, **settings}
         other_software = self.saved.get("software", jax.__version__) != settings["software"]
         in_doubt = other_software or settings["host"]
@@ -57,9 +65,27 @@ class Checkpoint:
             raise self.mismatch("trial")
         if not (self.saved and self._has_chunks()):
             self.folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(self.folder / "sweep.json", json.dumps(settings, indent=1))
-            self.saved = settings
-        return self.saved["trial"] == settings["trial"]
+            self.saved, self.vouched = settings, {}
+            if settings["host"]:
+                self.vouch_for(settings, alone=True)
+            else:
+                self._write_settings()
+        if not settings["host"] or not self.vouched:
+            return Doubt.NONE if self.saved["trial"] == settings["trial"] else Doubt.SOFTWARE
+        if settings["trial"] not in self.vouched["trials"]:
+            return Doubt.EDITED
+        return Doubt.NONE if self.vouched["software"] == settings["software"] else Doubt.SOFTWARE
+
+    def vouch_for(self, settings: dict[str, Any], alone: bool, **more: Any) -> None:
+        """Records that the chunks suit this host trial, `alone` or beside those on record."""
+        trials = set() if alone else set(self.vouched["trials"])
+        software = settings["software"] if alone else self.vouched["software"]
+        self.amend(trials=sorted(trials | {settings["trial"]}), software=software, **more)
+
+    def amend(self, **entries: Any) -> None:
+        if (vouched := self.vouched | entries) != self.vouched:
+            self.vouched = vouched
+            self._write_settings()
 
     def save(self, index: int, arrays: list[np.ndarray]) -> None:
         np.savez(file := io.BytesIO(), *arrays, seal=self._seal(index, arrays))
@@ -110,6 +136,10 @@ class Checkpoint:
             raise self._refusal("holds a sweep.json that is not a sweep's settings")
         return saved
 
+    def _write_settings(self) -> None:
+        vouched = {"vouched": self.vouched} if self.vouched else {}
+        write_atomically(self.folder / "sweep.json", json.dumps(self.saved | vouched, indent=1))
+
     def _path(self, index: int) -> Path:
         return self.folder / f"chunk-{index:06}.npz"
 
@@ -126,6 +156,13 @@ def fingerprint(tree: Any, text: str = "") -> str:
         digest.update(f"{array.dtype}{array.shape}".encode())
         digest.update(array.tobytes())
     return digest.hexdigest()
+
+
+@functools.cache
+def library_digest() -> str:
+    """A digest of this package's source."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return fingerprint([np.fromfile(path, np.uint8) for path in sources])
 
 
 def is_key(value: Any) -> bool:

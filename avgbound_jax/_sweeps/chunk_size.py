@@ -5,18 +5,15 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import jax
 from jax.extend import core
 
 HOST_BYTES = 2**30
 CACHE_BYTES = 2**26  # A CPU spends much of a larger chunk's time on fresh pages of memory.
 SHARED_PART = 0.01  # Work that does not depend on the seed, as a part of a chunk's work.
 
-# jaxlib's linear algebra waits for XLA's pool of threads from inside that pool, so two calls at
-# once can hang for good. Other calls out of XLA are not known to be safe either.
-_CALLS_OUT = {"fft", "ffi_call", "pure_callback"} | {
-    value.name for value in vars(jax.lax.linalg).values() if isinstance(value, core.Primitive)
-}
+# A call out of XLA may wait for XLA's pool of threads from inside it, so two at once could hang.
+# LAPACK does not, once `without_batches` has given it one matrix at a time.
+_CALLS_OUT = {"fft", "ffi_call", "pure_callback"}
 
 
 def chunks_at_once(jaxpr: core.Jaxpr, workers: int) -> int:

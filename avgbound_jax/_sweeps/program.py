@@ -1,10 +1,8 @@
 """A pure trial, mapped over a chunk of seeds and spread over a mesh or a CPU's cores."""
 
-import functools
 import math
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,8 +11,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
+from avgbound_jax._primitives.linalg import without_batches
 from avgbound_jax._primitives.precision import is_traced
-from avgbound_jax._sweeps.checkpoint import fingerprint, is_key, plain
+from avgbound_jax._sweeps.checkpoint import fingerprint, is_key, library_digest, plain
 from avgbound_jax._sweeps.chunk_size import chunks_at_once, seeds_at_once
 from avgbound_jax._sweeps.inputs import as_key
 
@@ -44,10 +43,11 @@ class Program:
             return jax.lax.map(lambda seed: self.one(seed, args), seeds)
 
         self.one = jax.jit(one)
-        self.local = jax.jit(loop if in_turn else jax.vmap(self.one, (0, None)))
+        self.device = (jax.local_devices() if mesh is None else mesh.local_devices)[0]
+        mapped = loop if in_turn else jax.vmap(self.one, (0, None))
+        self.local = jax.jit(without_batches(mapped) if self.device.platform == "cpu" else mapped)
         self.run = self.local if mesh is None else jax.jit(_spread(self.local, mesh))
         self.n_devices = 1 if mesh is None else mesh.size
-        self.device = (jax.local_devices() if mesh is None else mesh.local_devices)[0]
 
     def chunk_size(self, seeds: Any, args: tuple, most: int, workers: int = 1) -> int:
         """Up to `most` seeds, as many as suit the devices' memory and the number of threads."""
@@ -90,7 +90,7 @@ class Program:
             "args": fingerprint(args),
             # This text holds the code and the constants in it, but no file name or line number.
             "trial": fingerprint(traced.jaxpr.consts, lowered.as_text()),
-            "software": jax.__version__ + (f" {_library_digest()}" if calls_library else ""),
+            "software": jax.__version__ + (f" {library_digest()}" if calls_library else ""),
             "host": False,
         }
 
@@ -114,12 +114,6 @@ class Program:
     def join(self, n_seeds: int, *parts: Any) -> Array:
         on_host = isinstance(parts[0], np.ndarray)
         return jnp.asarray((np if on_host else jnp).concatenate(parts)[:n_seeds])
-
-
-@functools.cache
-def _library_digest() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return fingerprint([np.fromfile(path, np.uint8) for path in sources])
 
 
 def _spread(batched: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:

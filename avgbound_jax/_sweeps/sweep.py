@@ -54,11 +54,13 @@ def sweep(
         mesh: spreads each chunk over all its devices. Every process of a cluster makes the same
             call and receives all the results.
         checkpoint: a folder where each finished chunk is saved. The same call resumes from it with
-            identical results; one with other keys, `args` or `trial` raises `ValueError`.
+            identical results. Other keys, `args` or `trial` never get the saved results: the call
+            raises `ValueError`, unless an edited host trial gives every one of them again.
         host: calls `trial` in Python for each key, with `args` as they are, so that it may use
             scikit-learn, `certify` or anything else that JAX cannot trace.
         workers: the most chunks that run at once, each on a thread. None is the number of cores
             for a pure trial on a CPU, and 1 for a host trial, which may not be thread-safe.
+            The threads take the caller's JAX, NumPy, SciPy and scikit-learn settings.
         progress: whether to show a progress bar. None shows one on a terminal or in a notebook.
 
     Returns:
@@ -82,12 +84,12 @@ def sweep(
 
     program: Program | HostProgram
     if host:
-        program = HostProgram(trial, key_dtype)
+        program = HostProgram(trial, seeds, key_dtype, watched=store is not None)
     else:
         inputs.check_precision(args)
         # A checkpoint must describe the trial as it is now, so it never uses an earlier trace.
         make = _remembered_program if store is None and _hashable(trial) else Program
-        # A sweep that version 0.1.0 began ends as it would have, with `vmap` over any keys.
+        # An unsealed checkpoint ends as it began, with `vmap` over any keys.
         program = make(
             trial, key_dtype, mesh, inputs.is_rbg(keys) and not (store and store.unsealed)
         )
@@ -102,12 +104,19 @@ def sweep(
     chunks = {}
     if store is not None:
         settings = {**program.describe(seeds, args), "chunk_size": size}
-        chunks = saved_chunks(store, settings, program, batches, args, mesh)
+        chunks = saved_chunks(store, settings, program, batches, args, mesh, workers, progress)
     missing = {index: batch for index, batch in enumerate(batches) if index not in chunks}
-    with contextlib.closing(run_chunks(program, missing, args, workers)) as finished:
+    with contextlib.ExitStack() as stack:
+        if host and store is not None and missing:
+            # A trial may change what it reads, by filling a cache or fitting a model in `args`.
+            stack.callback(lambda: store.vouch_for(program.describe(seeds, args), alone=False))
+        finished = run_chunks(program, missing, args, workers)
+        stack.callback(finished.close)
         for index, chunk in _progress.progress(finished, "sweep", len(missing), progress):
             chunks[index] = chunk
             if store is not None:
+                if isinstance(program, HostProgram):
+                    store.amend(files=program.files.read())
                 store.save(index, program.pack(chunk))
     in_order = (chunks[index] for index in range(len(batches)))
     return jax.tree.map(functools.partial(program.join, len(seeds)), *in_order)

@@ -26,7 +26,8 @@ def fsync(descriptor):
         os.kill(os.getpid(), signal.SIGKILL)
 os.fsync = fsync
 trial = lambda key: jax.random.choice(key, table)
-sweep(trial, jax.random.split(jax.random.key(0), 7), chunk_size=2, checkpoint=sys.argv[1])
+keys = jax.random.split(jax.random.key(0), 7)
+sweep(trial, keys, chunk_size=2, checkpoint=sys.argv[1], workers=1)
 """
 
 
@@ -65,8 +66,9 @@ def test_any_dtype_survives_and_a_damaged_chunk_is_run_again(tmp_path, computed)
     assert computed == list(range(7))
     damaged = folder / "chunk-000005.npz"
     damaged.write_bytes(damaged.read_bytes()[:-30])
+    computed.clear()
     again = ab.sweep(trial, KEYS, checkpoint=folder)
-    assert computed[7:] == [5]
+    assert computed == [5]
     assert jax.tree.all(
         jax.tree.map(lambda a, b: a.dtype == b.dtype and (a == b).all(), first, again)
     )

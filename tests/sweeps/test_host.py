@@ -1,14 +1,22 @@
 import functools
+import os
+import signal
+import subprocess
+import sys
 import threading
+import warnings
 from typing import NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.special
+import sklearn
 from sklearn.linear_model import LogisticRegression
 
 import avgbound_jax as ab
+from avgbound_jax._sweeps.checkpoint import Checkpoint
 
 KEYS = jax.random.split(jax.random.key(0), 11)
 SEEDS = np.array([int(jax.random.bits(key)) for key in KEYS])
@@ -100,6 +108,124 @@ def test_workers_run_seeds_at_once_and_a_lock_can_be_checkpointed(tmp_path):
 
     results = ab.sweep(trial, KEYS[:4], host=True, workers=2, checkpoint=tmp_path)
     np.testing.assert_array_equal(results, SEEDS[:4])
+
+
+def position(key):
+    return SEEDS.tolist().index(int(jax.random.bits(key)))
+
+
+def test_workers_have_the_callers_settings():
+    def trial(key):
+        return str(
+            [
+                jax.random.normal(key, (3,)),
+                jax.random.key(0).dtype,
+                jax.sharding.get_abstract_mesh().axis_names,
+                sklearn.get_config()["assume_finite"],
+                np.geterr()["divide"],
+                scipy.special.geterr()["domain"],
+            ]
+        )
+
+    usual = trial(KEYS[0])
+    with (
+        jax.threefry_partitionable(False),
+        jax.default_prng_impl("rbg"),
+        jax.enable_x64(True),
+        jax.set_mesh(jax.make_mesh((1,), ("rows",))),
+        sklearn.config_context(assume_finite=True),
+        np.errstate(divide="raise"),
+        np.printoptions(precision=3),
+        scipy.special.errstate(domain="raise"),
+    ):
+        expected = [trial(key) for key in KEYS[:3]]
+        assert ab.sweep(trial, KEYS[:3], host=True, workers=2).tolist() == expected
+    assert expected[0] != usual
+
+
+def test_workers_leave_the_warning_filters_as_they_were():
+    entered, left = [threading.Event(), threading.Event()], threading.Event()
+
+    def trial(key):
+        """The second seed enters after the first and leaves after it, so it restores "ignore"."""
+        second = position(key)
+        assert not second or entered[0].wait(60)
+        with warnings.catch_warnings(action="ignore"):
+            entered[second].set()
+            assert (left if second else entered[1]).wait(60)
+        left.set()
+        return 0
+
+    before = list(warnings.filters)
+    ab.sweep(trial, KEYS[:2], host=True, workers=2)
+    assert warnings.filters == before
+
+
+def test_a_slow_seed_holds_back_no_other(tmp_path, monkeypatch):
+    last_saved, save = threading.Event(), Checkpoint.save
+    monkeypatch.setattr(Checkpoint, "save", lambda *a: (save(*a), a[1] == 3 and last_saved.set()))
+
+    def trial(key):
+        return position(key) > 0 or last_saved.wait(60)
+
+    assert ab.sweep(trial, KEYS[:4], host=True, workers=2, checkpoint=tmp_path).all()
+
+
+STUCK = """
+import threading, jax, avgbound_jax as ab
+both = threading.Barrier(2, lambda: print("stuck", flush=True))
+def trial(key):
+    both.wait()
+    threading.Event().wait()
+ab.sweep(trial, jax.random.split(jax.random.key(0), 4), host=True, workers=2)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGINT")
+def test_one_interrupt_stops_the_process():
+    heed = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    with subprocess.Popen([sys.executable, "-c", heed + STUCK], stdout=subprocess.PIPE) as run:
+        try:
+            assert run.stdout.readline() == b"stuck\n"
+            run.send_signal(signal.SIGINT)
+            assert run.wait(60) == -signal.SIGINT
+        finally:
+            run.kill()
+
+
+@pytest.mark.parametrize(
+    ("usual", "odd", "message"),
+    [
+        (0.25, "failed", r"result\['x'\] is text for seed 2, but a number for seed 0"),
+        (0.25, False, "a bool for seed 2"),
+        (0.25, None, "None for seed 2"),
+        (np.ones(2), np.ones(3), r"shape \(3,\) for seed 2"),
+        ({"a": 1}, {"a": 1, "b": 2}, r"\['b'\] is a number for seed 2, but missing"),
+        ([1], (1,), "seed 2 returned"),
+        (1, 2**63 + 1, "would round the integer of seed 2"),
+    ],
+)
+def test_another_type_or_shape_is_named_at_once_and_not_saved(usual, odd, message, tmp_path):
+    def trial(key):
+        assert position(key) <= 2
+        return {"x": odd if position(key) == 2 else usual}
+
+    for _ in range(2):  # The second call compares with the saved seeds.
+        with pytest.raises(ValueError, match=message):
+            ab.sweep(trial, KEYS, host=True, checkpoint=tmp_path)
+    assert len(list(tmp_path.glob("chunk-*"))) == 2
+
+
+def test_integers_stack_with_floats_and_a_reused_array_is_copied():
+    buffer = np.zeros(1)
+
+    def trial(key):
+        buffer[0] = position(key)
+        return max(0, position(key) - 0.5), buffer
+
+    mixed, copies = ab.sweep(trial, KEYS[:3], host=True, chunk_size=3)
+    assert (mixed.tolist(), copies.tolist()) == ([0, 0.5, 1.5], [[0], [1], [2]])
 
 
 def test_mistakes_are_named():

@@ -130,7 +130,7 @@ def test_chunks_run_on_other_threads_with_the_callers_settings(monkeypatch):
 
 @pytest.mark.parametrize(
     ("step", "threads"),
-    [(jnp.sin, 4), (jnp.linalg.cholesky, 1), (jnp.linalg.inv, 1), (jax.debug.print, 1)],
+    [(jnp.sin, 4), (jnp.linalg.inv, 4), (jnp.fft.fft, 1), (jax.debug.print, 1)],
 )
 def test_calls_out_of_xla_keep_to_one_thread(step, threads):
     def stepping(key):

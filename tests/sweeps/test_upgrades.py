@@ -1,6 +1,10 @@
-"""Checkpoints outlive the software that wrote them. Version 0.1.0 wrote those in `version_1`."""
+"""Checkpoints outlive the software that wrote them. Releases wrote those in `version_1`.
+
+The folders whose names begin with "sealed" have the second format, and the others the first.
+"""
 
 import shutil
+import time
 from pathlib import Path
 
 import jax
@@ -24,9 +28,13 @@ def plain(key, n):
     return jax.random.normal(key) * n
 
 
-def run(trial, folder, impl="threefry2x32"):
+def timed(key, n):
+    return {"draw": float(plain(key, n)), "time": time.time()}
+
+
+def run(trial, folder, impl="threefry2x32", **options):
     keys = jax.random.split(jax.random.key(0, impl=impl), 10)
-    return ab.sweep(trial, keys, args=(30,), chunk_size=2, checkpoint=folder)
+    return ab.sweep(trial, keys, args=(30,), chunk_size=2, checkpoint=folder, **options)
 
 
 def released(name, tmp_path):
@@ -36,7 +44,10 @@ def released(name, tmp_path):
     return folder, np.concatenate(chunks).view(np.float32)
 
 
-@pytest.mark.parametrize(("name", "impl"), [("boosted", "threefry2x32"), ("boosted_rbg", "rbg")])
+@pytest.mark.parametrize(
+    ("name", "impl"),
+    [("boosted", "threefry2x32"), ("boosted_rbg", "rbg"), ("sealed_boosted", "threefry2x32")],
+)
 def test_a_released_checkpoint_resumes_whole(name, impl, tmp_path, computed):
     folder, bounds = released(name, tmp_path)
     (folder / "chunk-000004.npz").unlink()
@@ -44,6 +55,17 @@ def test_a_released_checkpoint_resumes_whole(name, impl, tmp_path, computed):
     assert computed == [4]
     np.testing.assert_array_equal(found[:8], bounds[:8])
     np.testing.assert_allclose(found[8:], bounds[8:], rtol=1e-5)
+
+
+def test_a_released_host_checkpoint_resumes_whole(tmp_path, computed):
+    folder = shutil.copytree(Path(__file__).with_name("version_1") / "sealed_host", tmp_path / "a")
+    times = np.concatenate([np.load(path)["arr_2"] for path in sorted(folder.glob("chunk-*"))])
+    (folder / "chunk-000004.npz").unlink()
+    with pytest.raises(ValueError, match="another trial"):
+        run(lambda key, n: timed(key, n + 1), folder, host=True)
+    for _ in range(2):
+        np.testing.assert_array_equal(run(timed, folder, host=True)["time"][:8], times[:8])
+        assert computed == [4]
 
 
 def test_a_released_checkpoint_refuses_another_trial(tmp_path):
@@ -69,7 +91,7 @@ def test_only_a_new_library_excuses_a_new_program(tmp_path, monkeypatch, compute
     first = run(entropy_times(1), tmp_path)
     with pytest.raises(ValueError, match="another trial"):
         run(entropy_times(1 + 1e-6), tmp_path)
-    monkeypatch.setattr(program, "_library_digest", lambda: "next")
+    monkeypatch.setattr(program, "library_digest", lambda: "next")
     np.testing.assert_array_equal(run(entropy_times(1 + 1e-6), tmp_path), first)
     assert computed == list(range(5))
     with pytest.raises(ValueError, match="another trial"):
