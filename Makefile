@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-slow lint docs test-other-jax
+.PHONY: run test test-slow lint docs test-other-jax test-lowest
 
 run: .venv/.installed
 	$(BIN)/avgbound demo
@@ -22,6 +22,9 @@ lint: .venv/.dev
 
 test-other-jax: .venv/.dev
 	bash .ci/other-jax
+
+test-lowest: .venv/.dev
+	bash .ci/lowest
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.12")'
