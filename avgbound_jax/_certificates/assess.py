@@ -9,10 +9,12 @@ import numpy as np
 
 from avgbound_jax._bounds.risk import ERROR, Risk, combined, rates_of
 from avgbound_jax._certificates.certificate import Certificate
-from avgbound_jax._certificates.evidence import Evidence, Part
+from avgbound_jax._certificates.evidence import Copies, Count, Evidence, Part
+from avgbound_jax._certificates.methods import METHODS
 from avgbound_jax._certificates.methods.method import Block, Claim, Method
 from avgbound_jax._certificates.numerics.confidence import rounded_up
 from avgbound_jax._certificates.votes.ballots import Rows, Votes
+from avgbound_jax._certificates.votes.copies import copied_rows
 from avgbound_jax._certificates.votes.tally import Sums, tally
 from avgbound_jax._certificates.votes.units import units
 from avgbound_jax._types import Integers
@@ -70,14 +72,17 @@ def count_rows(
     return tally(votes, count, counted)
 
 
-def count_pool(claim: Claim, methods: Sequence[Method], votes: Any) -> Sums:
+def count_pool(
+    claim: Claim, methods: Sequence[Method], votes: Any, counted: Integers | None = None
+) -> Sums:
     """The sums that do not depend on the vote, each counted once."""
     counters = {method.count_pool for method in methods if method.count_pool}
     if counters:
-        votes, rows = units(votes, claim.rate.counted_class, None)
+        votes, rows = units(votes, claim.rate.counted_class, counted)
         if rows is not None and not len(rows):
             return {}
-        votes = votes if claim.rate.counted_class is None else votes._only(rows)
+        is_whole = claim.rate.counted_class is None and counted is None
+        votes = votes if is_whole or rows is None else votes._only(rows)
     return _merged(count(votes, claim.prior, claim.rate) for count in counters)
 
 
@@ -147,7 +152,46 @@ def learned_certificate(
     if spent is not None or any(part.evidence.key for part in found.parts):
         details["key"] = key
     error = votes.error(found.parts[0].claim.weights)
-    return certificate(found, votes.n_rows, votes.fingerprint(), error, votes.n_groups, **details)
+    sample = votes.n_rows, votes.fingerprint(), error, votes.n_groups
+    usual, copies = certificate(found, *sample, **details), copied_rows(votes, spent)
+    if spent is not None:
+        copies = np.setdiff1d(copies, spent)
+    if len(copies):
+        counted = other_rows(votes, copies if spent is None else np.union1d(copies, spent))
+        parts = [assess(x.claim, _own_method(x), votes, counted) for x in found.parts]
+        distinct = certificate(found._replace(parts=parts), *sample, **details)
+        usual = larger(usual, distinct, Copies(rows=copies))
+    return dataclasses.replace(usual, waived=votes._screened.waived)
+
+
+def assess(
+    claim: Claim, methods: Sequence[Method], votes: Any, counted: Integers | None
+) -> Candidate:
+    """The methods' lowest bound on the `counted` rows."""
+    sums = count_pool(claim, methods, votes, counted) | count_rows(claim, methods, votes, counted)
+    return best(candidates(claim, methods, sums))
+
+
+def larger(usual: Certificate, distinct: Certificate, copies: Copies) -> Certificate:
+    """The worse of each figure in a vote's certificates on all rows and on the distinct ones."""
+    both = usual, distinct
+    worse = max(both, key=lambda each: each.bound)
+    pairs = zip(usual.parts or (), distinct.parts or (), strict=True)
+    parts = tuple(max(pair, key=lambda part: part.bound) for pair in pairs) or None
+    if worse is usual and parts == usual.parts:
+        return usual
+    names = [field.name for field in dataclasses.fields(Count)]
+    counts = tuple(Count(**{name: getattr(each, name) for name in names}) for each in both)
+    return dataclasses.replace(
+        worse,
+        parts=parts,
+        answered=None if usual.answered is None else min(x.answered or 0.0 for x in both),
+        copies=dataclasses.replace(copies, counts=counts),
+    )
+
+
+def _own_method(found: Candidate) -> list[Method]:
+    return [METHODS[found.method]] if found.n_units else []
 
 
 def _part(found: Candidate) -> Part:

@@ -8,7 +8,7 @@ import numpy as np
 from avgbound_jax._bounds.risk import ERROR, Rate, Risk, combined, listed
 from avgbound_jax._certificates import wording
 from avgbound_jax._certificates.control.record import ThresholdSearch, sentence
-from avgbound_jax._certificates.evidence import ComparedByValue, Evidence, Part
+from avgbound_jax._certificates.evidence import ComparedByValue, Copies, Evidence, Part
 from avgbound_jax._certificates.methods import METHODS
 from avgbound_jax._doubts import waived_sentence
 from avgbound_jax._types import Floats
@@ -42,6 +42,7 @@ class Certificate(ComparedByValue):
         search: the target and the list that `find_threshold` chose a fixed vote's lead from.
             `answered` then has a `delta` of its own.
         waived: the names of the doubts that the caller switched off.
+        copies: the rows that are exact copies of others, if leaving them out gave a larger bound.
     """
 
     bound: float
@@ -63,6 +64,7 @@ class Certificate(ComparedByValue):
     n_risks: int | None = None
     search: ThresholdSearch | None = dataclasses.field(default=None, repr=False)
     waived: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    copies: Copies | None = dataclasses.field(default=None, repr=False)
 
     @property
     def sample_risk(self) -> float:
@@ -95,7 +97,7 @@ class Certificate(ComparedByValue):
         return " ".join([claim, grounds, *self._further_terms(), *self._doubts()])
 
     def _doubts(self) -> list[str]:
-        return [*waived_sentence(self.waived), *self.caveats]
+        return [*wording.copies(self.copies), *waived_sentence(self.waived), *self.caveats]
 
     def _further_terms(self) -> list[str]:
         notes = wording.class_counts(self.parts or (), "group" if self.n_groups else "row")

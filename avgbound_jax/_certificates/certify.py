@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict, Unpack, overload
 
@@ -13,24 +13,33 @@ from avgbound_jax._bounds import shares
 from avgbound_jax._bounds.risk import ERROR, Rate, Risk
 from avgbound_jax._certificates import asked, assess, inputs
 from avgbound_jax._certificates.certificate import Certificate
+from avgbound_jax._certificates.evidence import Copies
 from avgbound_jax._certificates.methods import paid_for
 from avgbound_jax._certificates.methods.gaussian import linear_claim
 from avgbound_jax._certificates.methods.method import Claim, Method
-from avgbound_jax._certificates.methods.stand_in import StandInRows, with_stand_in
+from avgbound_jax._certificates.methods.stand_in import StandInRows, with_stand_in, with_unlabelled
 from avgbound_jax._certificates.shuffle import some_columns
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.batches import batches
+from avgbound_jax._certificates.votes.copies import copied_rows
+from avgbound_jax._certificates.votes.doubts import Waive, screen
 from avgbound_jax._certificates.votes.fingerprint import Fingerprint, digest
 from avgbound_jax._certificates.votes.linear import LinearVotes
 from avgbound_jax._certificates.votes.tally import Sums, add
 from avgbound_jax._certificates.votes.units import require_ungrouped
-from avgbound_jax._certificates.votes.unlabelled import require_other_rows, unlabelled_votes
+from avgbound_jax._certificates.votes.unlabelled import (
+    require_other_rows,
+    unlabelled_votes,
+    without_rows,
+)
+from avgbound_jax._doubts import waivers
 
 
 class _CertifyOptions(TypedDict, total=False):
     prior: ArrayLike | None
     delta: float
     unlabelled: ArrayLike | Votes | None
+    waive: Waive
 
 
 @overload
@@ -57,6 +66,7 @@ def certify(
     delta: float = 0.05,
     unlabelled: ArrayLike | Votes | None = None,
     risk: Risk | Sequence[Risk] | None = None,
+    waive: Waive = (),
 ) -> Any:
     """A generalization bound on the true error of the vote with exactly these weights.
 
@@ -78,6 +88,8 @@ def certify(
             have had no part in choosing the voters or the weights.
         risk: what to bound, from `avgbound_jax.risks`; None is the error rate. A list of risks
             divides `delta` equally, so that their certificates hold together.
+        waive: the names of doubts to switch off, such as "inverted_mask" or "copies". The
+            certificate records them.
 
     Returns:
         The certificate of the method with the lowest bound, or a tuple with one for each risk
@@ -104,31 +116,40 @@ def certify(
         if prior is not None:
             raise ValueError("linear votes have the prior N(0, I): scale the features instead")
         asked.require_error_rate(risks, "for linear votes")
-        return asked.as_asked([certify_claim(linear_claim(votes, weights, delta), [votes])], risk)
+        return asked.as_asked(
+            [certify_claim(linear_claim(votes, weights, delta), screen(votes, waive))], risk
+        )
     if not isinstance(votes, Votes) and any(each.from_rows for each in risks):
         raise ValueError("with batches, balanced_error needs its list of classes")
-    stream = batches(votes)
+    stream = (screen(batch, waive, whole=isinstance(votes, Votes)) for batch in batches(votes))
     first = next(stream)
     p = inputs.prior(first._by_voter("prior", prior), first.n_voters)
     q = p if weights is None else inputs.weights(first._by_voter("weights", weights), p)
-    out_of_bag, claims = first.heldout is not None, []
+    out_of_bag, claims, further = first.heldout is not None, [], None
     for each in asked.resolved(risks, first):
         plan = shares.certify_plan(weights is not None, out_of_bag, each)
         claim = Claim(shares.CURRENT, plan, delta, p, q, grouped=first.n_groups is not None)
         if unlabelled is not None and weights is not None:  # The prior's vote needs no stand-in.
-            claim = _with_unlabelled(claim, first, unlabelled_votes(unlabelled, first))
+            further = screen(unlabelled_votes(unlabelled, first), first._screened.waived)
+            claim = _with_unlabelled(claim, first, further)
         claims.append((each, claim))
     stream = itertools.chain([first], stream)
-    return asked.as_asked(_certify(claims, stream, digest=digest(q), out_of_bag=out_of_bag), risk)
+    found = _certify(claims, stream, further, digest=digest(q), out_of_bag=out_of_bag)
+    return asked.as_asked(found, risk)
 
 
-def certify_claim(claim: Claim, stream: Iterable[Any], **details: Any) -> Certificate:
+def certify_claim(
+    claim: Claim, votes: Any, unlabelled: Votes | None = None, **details: Any
+) -> Certificate:
     """The lowest bound on the error that the plan pays for. `details` go into its evidence."""
-    return _certify([(ERROR, claim)], stream, **details)[0]
+    return _certify([(ERROR, claim)], [votes], unlabelled, **details)[0]
 
 
 def _certify(
-    claims: Sequence[tuple[Risk, Claim]], stream: Iterable[Any], **details: Any
+    claims: Sequence[tuple[Risk, Claim]],
+    stream: Iterable[Any],
+    unlabelled: Votes | None,
+    **details: Any,
 ) -> list[Certificate]:
     """One certificate for each risk, from one reading of the batches."""
     parts = [assess.part_claims(claim, risk, len(claims)) for risk, claim in claims]
@@ -136,6 +157,7 @@ def _certify(
     counts_errors = flat[0].rate == Rate() and not vote.grouped
     totals: list[Sums] = [{} for _ in flat]
     fingerprint, n_rows, n_errors = Fingerprint(), 0, 0
+    waived, has_copies = waivers(), False
     with ThreadPoolExecutor(1) as hasher:
         for batch in stream:
             hashed = hasher.submit(batch._add_to, fingerprint)
@@ -143,20 +165,31 @@ def _certify(
                 sums = assess.count_pool(part, _methods(part), batch)
                 sums |= assess.count_rows(part, _methods(part), batch)
                 totals[place] = add(filter(None, [totals[place], sums]))
+            waived = waivers(waived, batch._screened.waived)
+            has_copies |= batch._screened.twins is not None
             n_rows += batch.n_rows
             n_errors += 0 if counts_errors else round(batch.error(vote.weights) * batch.n_rows)
             hashed.result()
     error = float(totals[0]["errors"] if counts_errors else n_errors) / n_rows
     sample = n_rows, fingerprint.hexdigest(), error, batch.n_groups if vote.grouped else None
-    found = map(_best, flat, totals)
-    return [
-        assess.certificate(
-            assess.Assessment(risk, [next(found) for _ in own], vote.delta, len(claims)),
-            *sample,
-            **details,
-        )
-        for (risk, _), own in zip(claims, parts, strict=True)
-    ]
+    if has_copies and n_rows > batch.n_rows:
+        raise ValueError("votes on rows with copies must be in one piece, to be counted twice")
+
+    def certificates(found: Iterator[assess.Candidate]) -> Iterator[Certificate]:
+        for (risk, _), own in zip(claims, parts, strict=True):
+            each = assess.Assessment(risk, [next(found) for _ in own], vote.delta, len(claims))
+            yield dataclasses.replace(assess.certificate(each, *sample, **details), waived=waived)
+
+    usual = list(certificates(map(_best, flat, totals)))
+    copies = Copies(rows=copied_rows(batch, vote.details.get("prior_rows")))
+    if unlabelled is not None and len(rows := copied_rows(unlabelled)):
+        copies = dataclasses.replace(copies, unlabelled=rows)
+        flat = [with_unlabelled(part, without_rows(unlabelled, rows)) for part in flat]
+    elif not len(copies.rows):
+        return usual
+    counted = assess.other_rows(batch, copies.rows)
+    distinct = certificates(assess.assess(part, _methods(part), batch, counted) for part in flat)
+    return [assess.larger(*pair, copies) for pair in zip(usual, distinct, strict=True)]
 
 
 def _methods(claim: Claim) -> list[Method]:
@@ -181,4 +214,4 @@ def _with_unlabelled(claim: Claim, votes: Votes, unlabelled: Votes) -> Claim:
     rows = StandInRows.draw(votes.n_rows, some_columns(votes))
     stand_in = learned_prior(votes, rows.spent, claim.prior, np.random.default_rng(0))
     claim = dataclasses.replace(claim, plan="certify_unlabelled")
-    return with_stand_in(claim, stand_in, rows, votes, unlabelled)
+    return with_stand_in(claim, stand_in, rows, unlabelled)

@@ -13,8 +13,9 @@ from avgbound_jax._certificates.methods.method import Claim
 from avgbound_jax._certificates.numerics.confidence import rounded_up
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.batches import one_batch
-from avgbound_jax._certificates.votes.units import units
-from avgbound_jax._types import Floats
+from avgbound_jax._certificates.votes.doubts import Waive, screen
+from avgbound_jax._certificates.votes.units import counted_rows, units
+from avgbound_jax._types import Floats, Integers
 
 
 class SelectiveCurve(NamedTuple):
@@ -44,6 +45,7 @@ def selective_curve(
     *,
     prior: ArrayLike | None = None,
     delta: float = 0.05,
+    waive: Waive = (),
 ) -> SelectiveCurve:
     """Bounds on the selective error and on the fraction answered, for every lead at once.
 
@@ -57,6 +59,7 @@ def selective_curve(
         leads: (K,) leads above 0 and at most 1; None is 0.01 to 1 in steps of 0.01.
         prior: (M,) non-negative; None is uniform.
         delta: the chance that any of the bounds is wrong.
+        waive: as for `certify`.
 
     Returns:
         The bounds and the sample's figures at each lead.
@@ -67,7 +70,7 @@ def selective_curve(
     >>> curve.bounds.round(2), curve.answered.round(2)
     (array([0.16, 0.02]), array([0.84, 0.84]))
     """
-    votes, delta = one_batch(votes), inputs.fraction("delta", delta)
+    votes, delta = screen(one_batch(votes), waive), inputs.fraction("delta", delta)
     if weights is None:
         raise ValueError("selective_curve needs weights; for the prior's own vote, give the prior")
     p = inputs.prior(votes._by_voter("prior", prior), votes.n_voters)
@@ -79,23 +82,28 @@ def selective_curve(
     risks = [checked_risk(Risk("selective_error", lead=float(lead))) for lead in leads]
     asked.resolved(risks[:1], votes)
     plan = shares.certify_plan(True, False, risks[0])
-    uppers = _loss_bounds(
-        assess.part_claims(Claim(shares.CURRENT, plan, delta, p, q), risks[0])[0], votes
-    )
+    claim = assess.part_claims(Claim(shares.CURRENT, plan, delta, p, q), risks[0])[0]
+    counts = [_loss_bounds(claim, votes, rows) for rows in counted_rows(votes)]
 
-    def at(risk: Risk) -> tuple[float, float]:
+    def at(risk: Risk, uppers: Floats) -> tuple[float, float]:
         rates, table = rates_of(risk, by_selection=False), shares.CURRENT.abstaining
         floors = (table.least_losses(rate.wrong_weight()) for rate in rates)
         return combined(risk, rates, [rounded_up((uppers / floor).min()) for floor in floors])
 
-    bounds, answered = np.array([at(risk) for risk in risks]).T
-    bounds = np.minimum(bounds * assess.SUM_ROUNDING, 1)
+    found = np.array([[at(risk, uppers) for risk in risks] for uppers in counts])
+    bounds = np.minimum(found[..., 0].max(0) * assess.SUM_ROUNDING, 1)
+    answered = found[..., 1].min(0)
     return SelectiveCurve(leads, bounds, answered, *_sample_figures(votes, q, leads), delta)
 
 
-def _loss_bounds(claim: Claim, votes: Votes) -> Floats:
+def _loss_bounds(claim: Claim, votes: Votes, rows: Integers | None) -> Floats:
     """U for each of the table's events. They are the same for every lead, and for both rates."""
-    sums, table = assess.count_rows(claim, [averaging.AVERAGING], votes), claim.table.abstaining
+    sums, table = (
+        assess.count_rows(claim, [averaging.AVERAGING], votes, rows),
+        claim.table.abstaining,
+    )
+    if not sums:
+        return np.ones(len(table.events))
     m, urns, share = round(sums["rows"]), averaging.urn_prior(claim), claim.shares["averaging"]
     losses = zip(table.events, np.minimum(sums["tails"] / m, 1), strict=True)
     return np.array([averaging.loss_bound(table, *each, m, urns, share)[0] for each in losses])

@@ -98,3 +98,30 @@ class Part:
     n_units: int
     method: str
     evidence: Evidence
+
+
+@dataclass(frozen=True, kw_only=True)
+class Count:
+    """The fields of a `Certificate` that depend on which rows are counted."""
+
+    bound: float
+    method: str
+    evidence: Evidence
+    parts: tuple[Part, ...] | None = None
+    answered: float | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Copies(ComparedByValue):
+    """The copies that raised a certificate's bound.
+
+    Attributes:
+        rows: the rows that the second count leaves out.
+        unlabelled: the unlabelled rows that it leaves out, if there are any.
+        counts: the bound on all rows, and that on the distinct ones. The certificate has the worse
+            of each figure. A threshold passes its test on both, and records neither.
+    """
+
+    rows: Integers
+    unlabelled: Integers | None = None
+    counts: tuple[Count, ...] = ()

@@ -21,12 +21,14 @@ from avgbound_jax._certificates.search.search import HostSearch
 from avgbound_jax._certificates.shuffle import columns_digest, some_columns
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.batches import one_batch
+from avgbound_jax._certificates.votes.doubts import Waive, screen
 from avgbound_jax._certificates.votes.linear import LinearVotes
-from avgbound_jax._certificates.votes.tally import Sums, serial_blas
+from avgbound_jax._certificates.votes.tally import Sums
 from avgbound_jax._certificates.votes.units import some_units
 from avgbound_jax._learners.vote.draws import checked_keys
 from avgbound_jax._learners.vote.plan import learn_plan, rows_for_prior
 from avgbound_jax._progress import progress
+from avgbound_jax._threads import serial_blas
 
 
 class _LearnOptions(TypedDict, total=False):
@@ -34,6 +36,7 @@ class _LearnOptions(TypedDict, total=False):
     delta: float
     method: str | None
     prior_fraction: float | None
+    waive: Waive
 
 
 @overload
@@ -61,6 +64,7 @@ def learn(
     method: str | None = None,
     prior_fraction: float | None = None,
     risk: Risk | Sequence[Risk] | None = None,
+    waive: Waive = (),
 ) -> Any:
     """Finds a deterministic vote with a low certificate, and returns that certificate.
 
@@ -71,8 +75,8 @@ def learn(
     keys or options, needs δ/K in each. `learn_vote` runs the same search under `jit` and `vmap`.
 
     Args:
-        key: a JAX random key, chosen without looking at the rows. The probability is over the key
-            as well as the rows, so one fixed key does not put sorted rows in random order.
+        key: a JAX random key, chosen without looking at the rows. For `prior_fraction` a digest of
+            the votes is mixed in, since one fixed key does not put sorted rows in random order.
         votes: from `hard_votes`, `soft_votes`, `real_votes` or `linear_votes`.
         prior: (M,) non-negative; None is uniform.
         delta: the chance that the certificate is wrong.
@@ -82,6 +86,8 @@ def learn(
             the prior. The weights may use every row and the bound counts the rest. Try 0.3.
         risk: what to minimise and bound, from `avgbound_jax.risks`; None is the error rate. For a
             list of risks it minimises the sum of their bounds, which hold together.
+        waive: the names of doubts to switch off, such as "inverted_mask" or "copies". The
+            certificate records them.
 
     Returns:
         The certificate, whose `weights` are the vote, or a tuple with one for each risk in a list.
@@ -94,25 +100,26 @@ def learn(
     """
     inputs.require_concrete(key)
     if not isinstance(votes, LinearVotes):
-        return learn_finite(key, one_batch(votes), prior, delta, method, prior_fraction, risk=risk)
+        votes = screen(one_batch(votes), waive)
+        return _learn_finite(key, votes, prior, delta, method, prior_fraction, risk=risk)
     checked_keys(key)
     if any(option is not None for option in (prior, method, prior_fraction)):
         raise ValueError("linear votes take no prior, method or prior_fraction")
     asked.require_error_rate(asked.asked_risks(risk), "for linear votes")
-    return asked.as_asked([learn_linear(votes, inputs.fraction("delta", delta))], risk)
+    return asked.as_asked(
+        [learn_linear(screen(votes, waive), inputs.fraction("delta", delta))], risk
+    )
 
 
-def learn_finite(
+def _learn_finite(
     key: jax.Array,
     votes: Votes,
     prior: ArrayLike | None,
     delta: float,
     method: str | None,
     prior_fraction: float | None,
-    default_key: bool = False,
-    risk: Risk | Sequence[Risk] | None = None,
+    risk: Risk | Sequence[Risk] | None,
 ) -> Any:
-    """`learn` for a finite pool. A `default_key` splits the rows with their digest mixed in."""
     delta = inputs.fraction("delta", delta)
     p = inputs.prior(votes._by_voter("prior", prior), votes.n_voters)
     plan = learn_plan(method, votes.heldout is not None, prior_fraction is not None)
@@ -124,9 +131,8 @@ def learn_finite(
         keys, spent = checked_keys(key), None
         rng = np.random.default_rng(int(keys.search))
         if prior_fraction is not None:
-            if default_key:
-                digest = np.frombuffer(bytes.fromhex(columns_digest(some_columns(votes))), "<u4")
-                keys = keys._replace(rows=keys.rows ^ digest[:2])
+            digest = np.frombuffer(bytes.fromhex(columns_digest(some_columns(votes))), "<u4")
+            keys = keys._replace(rows=keys.rows ^ digest[:2])
             fraction = inputs.fraction("prior_fraction", prior_fraction)
             count = rows_for_prior(fraction, votes.n_groups or votes.n_rows)
             spent = some_units(votes, draws.spelled(*keys[1:]), count)

@@ -11,13 +11,14 @@ from avgbound_jax._certificates.methods import METHODS
 from avgbound_jax._certificates.methods.method import Claim
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.batches import one_batch
+from avgbound_jax._certificates.votes.doubts import Waive, screen
 from avgbound_jax._certificates.votes.units import require_ungrouped
 from avgbound_jax._learners.vote.learn_vote import LearnedVote
 
 _AGREEMENT = 2e-3  # More than float32 moves a bound.
 
 
-def certify_learned(votes: Votes, learned: LearnedVote) -> Certificate:
+def certify_learned(votes: Votes, learned: LearnedVote, *, waive: Waive = ()) -> Certificate:
     """The `Certificate` for a result of `learn_vote`, to print, save and `verify`.
 
     The vote is bounded again in float64, by the same method and with the same share of δ. Its
@@ -27,6 +28,7 @@ def certify_learned(votes: Votes, learned: LearnedVote) -> Certificate:
     Args:
         votes: the same voters and rows in the same order, without any that `mask` left out.
         learned: one result. Take it from a batch with `jax.tree.map(lambda x: x[i], results)`.
+        waive: as for `certify`. Copies raise the bound above `learned.bound`.
 
     Returns:
         The certificate.
@@ -38,7 +40,7 @@ def certify_learned(votes: Votes, learned: LearnedVote) -> Certificate:
     0.04
     """
     require_ungrouped(one_batch(votes), "learn_vote")
-    learned = _checked(learned)
+    learned, votes = _checked(learned), screen(votes, waive)
     replay, method = learned.replay, METHODS[learned.method_name]
     sizes = int(replay.n_rows), len(learned.weights)
     if sizes != (votes.n_rows, votes.n_voters):

@@ -10,6 +10,7 @@ from avgbound_jax._certificates.certificate import Certificate
 from avgbound_jax._certificates.certify import certify
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.batches import one_batch
+from avgbound_jax._certificates.votes.doubts import Waive, screen
 from avgbound_jax._types import Floats
 
 
@@ -22,7 +23,12 @@ class CertifiedPath(NamedTuple):
 
 
 def certify_path(
-    votes: Votes, weights: ArrayLike, *, prior: ArrayLike | None = None, delta: float = 0.05
+    votes: Votes,
+    weights: ArrayLike,
+    *,
+    prior: ArrayLike | None = None,
+    delta: float = 0.05,
+    waive: Waive = (),
 ) -> CertifiedPath:
     """`certify` for each row of `weights` (K, M), such as those of `mrec_path`.
 
@@ -36,7 +42,7 @@ def certify_path(
     >>> certify_path(votes, [[0.5, 0.5], [1.0, 0.0]]).position
     1
     """
-    votes = one_batch(votes)
+    votes = screen(one_batch(votes), waive)
     weights = votes._by_voter("weights", weights)
     stack = None if isinstance(weights, tuple) else inputs.numbers("weights", weights)
     if stack is None or stack.ndim != 2 or not len(stack):

@@ -1,4 +1,4 @@
-"""The order in which rows are split when the caller gives no seed.
+"""The order in which rows are split, whether or not the caller states a seed.
 
 One fixed permutation does not put a sorted file in random order, so the key of the permutation
 includes a digest of the rows. The digest ignores their order. Given the rows as a set, it is

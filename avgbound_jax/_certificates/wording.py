@@ -4,7 +4,7 @@ import decimal
 from collections.abc import Sequence
 
 from avgbound_jax._bounds.risk import Risk, listed
-from avgbound_jax._certificates.evidence import Part
+from avgbound_jax._certificates.evidence import Copies, Part
 
 _CLASSES_SHOWN = 6
 
@@ -80,6 +80,16 @@ def class_counts(parts: Sequence[Part], unit: str) -> list[str]:
         and (len(parts) <= _CLASSES_SHOWN or not part.n_units)
     ]
     return [f"It counts {listed(shown)}."] * bool(shown)
+
+
+def copies(found: Copies | None) -> list[str]:
+    if found is None:
+        return []
+    count = len(found.rows) + (0 if found.unlabelled is None else len(found.unlabelled))
+    return [
+        f"It is the worse of the results with and without {counted(count, 'row')} found to be "
+        "exact copies of others."
+    ]
 
 
 def assumptions(risk: Risk, every_lead: bool, grouped: bool = False) -> list[str]:

@@ -1,6 +1,7 @@
 """Voters' predictions in an .npz file."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -8,16 +9,19 @@ import numpy as np
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.constructors import hard_votes, real_votes
 from avgbound_jax._certificates.votes.doubts import noting
+from avgbound_jax._doubts import waivers
 from avgbound_jax._files import arrays
 from avgbound_jax._files.disk import FileError
 from avgbound_jax._files.sample import FileVotes, Recipe, with_positive
 from avgbound_jax._files.table import listed
+from avgbound_jax._fitting.columns import column_of
+from avgbound_jax._fitting.screening import check_ids, may_be_id
 
 _TEST_ARRAYS = ("test_predictions", "test_labels")
 _MASK = re.compile("held|hold|oob|bag|mask", re.IGNORECASE)
 
 
-def read_archive(path: Path, recipe: Recipe) -> FileVotes:
+def read_archive(path: Path, recipe: Recipe, waive: Collection[str]) -> FileVotes:
     """The votes in `predictions`, `labels` and `heldout`, and in the test arrays if present."""
     names = arrays.array_names(path)
     label = "labels" if recipe.label == "label" and "label" not in names else recipe.label
@@ -37,6 +41,11 @@ def read_archive(path: Path, recipe: Recipe) -> FileVotes:
     with noting(notes):
         votes = _votes(path, recipe, predictions, labels, *heldout)._with(groups=groups)
         test = _votes(path, recipe, *arrays.read_arrays(path, _TEST_ARRAYS)) if tested else None
+    # An array called `groups`, or like an id, says that the rows are not independent.
+    named = [name for name in others if may_be_id(name)]
+    ids = zip(named, arrays.read_arrays(path, named), strict=True)
+    columns = [column_of(name, cells) for name, cells in ids if cells.shape == labels.shape]
+    check_ids(columns, waivers(waive), votes._groups)
     if test is not None and test.n_voters != votes.n_voters:
         raise FileError(path, f"test_predictions must have {votes.n_voters} voters too")
     return FileVotes(votes, recipe, list(dict.fromkeys(notes)), test)

@@ -7,7 +7,7 @@ import numpy as np
 
 from avgbound_jax import _cells as cells
 from avgbound_jax._files.table import NO_HEADER, Table, listed
-from avgbound_jax._fitting.screening import ENOUGH_ROWS, UNNAMED, is_id, names_rows
+from avgbound_jax._fitting.screening import ENOUGH_ROWS, UNNAMED, names_rows
 
 _SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|(sum|mean|average|avg|accuracy|count):?")
 
@@ -43,20 +43,15 @@ def input_columns(
     label: int | None,
     ignore: Collection[str],
     keep: Collection[str],
-    *,
-    by_name: bool = False,
 ) -> list[int]:
-    """The columns that hold voters or features, with a note on each that is left out unasked.
-
-    With `by_name`, the values have no say in which columns are identifiers.
-    """
+    """The columns that hold voters or features, with a note on each that is left out unasked."""
     left_out = {label, *map(table.column, ignore)}
     kept = set(map(table.column, keep))
     chosen = []
     for column, name in enumerate(table.names):
         if column in left_out:
             continue
-        reason = None if column in kept else _why_not_input(table, column, by_name)
+        reason = None if column in kept else _why_not_input(table, column)
         if reason is None:
             table.column(name)  # Refuses a name that two columns share.
             chosen.append(column)
@@ -67,17 +62,6 @@ def input_columns(
     return chosen
 
 
-def note_repeated_ids(table: Table) -> None:
-    """Notes a column named like an id whose values repeat."""
-    for name, codes in zip(table.names, table.codes.T, strict=True):
-        known = codes[~table.missing[codes]] if is_id(name) else ()
-        if 2 < (n_values := len(np.unique(known))) < len(known):
-            table.notes.append(
-                f"{name!r} has {n_values:,} values in {len(known):,} rows. The bound assumes "
-                f"independent rows, and may be far too low unless you pass --group {name!r}"
-            )
-
-
 def copy_error(table: Table, name: str) -> ValueError:
     return table.error(
         f"column {name!r} copies the label: pass --ignore {name!r}, "
@@ -85,22 +69,19 @@ def copy_error(table: Table, name: str) -> ValueError:
     )
 
 
-def _why_not_input(table: Table, column: int, by_name: bool) -> str | None:
+def _why_not_input(table: Table, column: int) -> str | None:
     name, codes = cells.fold(table.names[column]), table.codes[:, column]
     if not table.texts[codes[0]] and (codes == codes[0]).all() and UNNAMED.fullmatch(name):
         return "is empty"
     if UNNAMED.fullmatch(name):
         if all(UNNAMED.fullmatch(cells.fold(before)) for before in table.names[:column]):
             return "is an index"
-        raise table.error(f"column {column + 1} holds values but has no name: give it one")
-    if names_rows(table.names[column]) and by_name:
-        return "is named like an identifier (--keep keeps it)"
+        problem = f"column {column + 1} holds values but has no name: give it one"
+        raise table.error(problem + table.or_ignore(table.names[column]))
     if names_rows(table.names[column]) and len(np.unique(codes)) > max(2, 0.9 * len(codes)):
         return "identifies the rows (--keep keeps it)"
     if len(codes) >= ENOUGH_ROWS and _counts_up([table.texts[code] for code in codes[:1000]]):
-        if not by_name:
-            return "counts the rows (--keep keeps it)"
-        table.notes.append(f"kept {table.names[column]!r}, which counts the rows: --ignore it")
+        return "counts the rows (--keep keeps it)"
     return None
 
 

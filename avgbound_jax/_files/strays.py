@@ -15,9 +15,16 @@ _REAL = "or pass --positive CLASS if voters give numbers in [-1, 1]"
 
 
 def check_voters(
-    table: Table, codes: np.ndarray, classes: list[str], keep: Collection[str]
-) -> None:
-    """Checks voters against the labels in the last column. `codes` index `classes`."""
+    table: Table,
+    codes: np.ndarray,
+    classes: list[str],
+    keep: Collection[str],
+    waived: Collection[str],
+) -> list[str]:
+    """Checks voters against the labels in the last column. `codes` index `classes`.
+
+    It returns the doubts that `keep` waives.
+    """
     votes, labels = codes[:, :-1], codes[:, -1]
     checked = ~np.isin(np.arange(votes.shape[1]), [table.column(name) for name in keep])
     usual = np.isin(np.arange(len(classes)), labels) | np.array([not name for name in classes])
@@ -30,8 +37,10 @@ def check_voters(
             f"no row is labelled {unknown}, so {np.count_nonzero(foreign):,} of the "
             f"{foreign.size:,} votes count as wrong"
         )
-    perfect = np.flatnonzero((votes == labels[:, None]).all(axis=0) & checked)
-    _check_perfect(table, [table.names[column] for column in perfect])
+    perfect = np.flatnonzero((votes == labels[:, None]).all(axis=0))
+    if "leaks" not in waived:
+        _check_perfect(table, [table.names[column] for column in perfect if checked[column]])
+    return ["leaks"] * any(_TRUTH.fullmatch(cells.fold(table.names[column])) for column in perfect)
 
 
 def _check_kind(table: Table, foreign: Mask) -> None:

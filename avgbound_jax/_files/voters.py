@@ -8,9 +8,11 @@ from typing import cast
 import numpy as np
 
 from avgbound_jax import _cells as cells
+from avgbound_jax._certificates.votes.ballots import Screened
 from avgbound_jax._certificates.votes.constructors import hard_votes, real_votes
 from avgbound_jax._certificates.votes.doubts import noting
-from avgbound_jax._files import arrays, screening
+from avgbound_jax._doubts import waivers
+from avgbound_jax._files import arrays, features, screening
 from avgbound_jax._files.archive import read_archive
 from avgbound_jax._files.classes import read_classes
 from avgbound_jax._files.disk import FileError
@@ -18,6 +20,7 @@ from avgbound_jax._files.rule import Answers, Rule
 from avgbound_jax._files.sample import FileVotes, Recipe, read_groups, read_labelled, with_positive
 from avgbound_jax._files.strays import check_voters
 from avgbound_jax._files.table import Table, listed
+from avgbound_jax._fitting.screening import check_ids, may_be_id
 from avgbound_jax._types import Floats, Integers
 
 
@@ -33,9 +36,9 @@ def read_votes(
     if arrays.is_archive(path):
         if ignore or keep:
             raise FileError(path, "--ignore and --keep name a table's columns, and this is an npz")
-        found = read_archive(path, recipe)
+        found = _waiving(read_archive(path, recipe, waive), waive)
     else:
-        found = _read_columns(path, recipe, ignore, keep)
+        found = _read_columns(path, recipe, ignore, keep, waive)
     # A fingerprint covers the classes' indices, and not their names.
     saved, classes = recipe.classes, found.recipe.classes
     if saved and classes and _keys(saved, recipe) != _keys(classes, recipe):
@@ -49,12 +52,23 @@ def _keys(classes: Sequence[str], recipe: Recipe) -> list[str]:
 
 
 def _read_columns(
-    path: Path, recipe: Recipe, ignore: Collection[str], keep: Collection[str]
+    path: Path,
+    recipe: Recipe,
+    ignore: Collection[str],
+    keep: Collection[str],
+    waive: Collection[str],
 ) -> FileVotes:
     table, label = read_labelled(path, recipe)
     recipe, groups = dataclasses.replace(recipe, dialect=table.dialect), read_groups(table, recipe)
-    if groups is None:
-        screening.note_repeated_ids(table)
+    ids = features.table_columns(
+        table,
+        [
+            x
+            for x in table.names
+            if table.names.count(x) == 1 and may_be_id(x) and x != table.names[label]
+        ],
+    )
+    waived = check_ids(ids, waivers(waive), groups, {table.names[table.column(x)] for x in keep})
     if recipe.columns is None:
         ignore = [*ignore, *filter(None, [recipe.group])]
         columns = screening.input_columns(table, label, ignore, keep)
@@ -62,13 +76,21 @@ def _read_columns(
     else:
         columns, keep = [table.column(name) for name in recipe.columns], recipe.columns
     if recipe.positive is not None:
-        return _real_sample(table.take(columns), table.take([label]), recipe, groups)
+        return _waiving(
+            _real_sample(table.take(columns), table.take([label]), recipe, groups), waived
+        )
     chosen = table.take([*columns, label])
     codes, classes = read_classes(_without_gaps(chosen, recipe))
-    check_voters(chosen, codes, classes, keep)
+    waived = waivers(waived, check_voters(chosen, codes, classes, keep, waived))
     votes = hard_votes(codes[:, :-1], codes[:, -1])
     votes = votes._with([classes[cast(int, code)] for code in votes._spelled], groups)
-    return FileVotes(votes, dataclasses.replace(recipe, classes=tuple(classes)), table.notes)
+    recipe = dataclasses.replace(recipe, classes=tuple(classes))
+    return _waiving(FileVotes(votes, recipe, table.notes), waived)
+
+
+def _waiving(sample: FileVotes, waived: Collection[str]) -> FileVotes:
+    votes = dataclasses.replace(sample.votes, _screened=Screened(waivers(waived)))
+    return sample._replace(votes=votes)
 
 
 def vote_on_table(voters: Table, recipe: Recipe, rule: Rule) -> Answers:
@@ -111,7 +133,7 @@ def _without_gaps(table: Table, recipe: Recipe) -> Table:
     """The table with every missing cell made empty, which no label is."""
     if not recipe.abstain:
         remedy = "is missing: fill it in, or pass --abstain to count it as a wrong vote"
-        table.refuse(table.missing[table.codes], remedy)
+        table.refuse(table.missing[table.codes], remedy, ignorable=True)
     texts = ["" if gap else text for text, gap in zip(table.texts, table.missing, strict=True)]
     return dataclasses.replace(table, texts=texts)
 
@@ -120,7 +142,9 @@ def _outputs(voters: Table, recipe: Recipe) -> Floats:
     """Real-valued voters' outputs. An abstention is 0."""
     voters = _without_gaps(voters, recipe)
     outputs = np.where(voters.missing, 0, voters.numbers)[voters.codes]
-    voters.refuse(~(abs(outputs) <= 1), "is not a number in [-1, 1], as --positive requires")
+    voters.refuse(
+        ~(abs(outputs) <= 1), "is not a number in [-1, 1], as --positive requires", ignorable=True
+    )
     return outputs
 
 

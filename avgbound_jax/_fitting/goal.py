@@ -89,13 +89,13 @@ class Goal:
         return (find_threshold(votes, self.target, weights, risk=self.argument, **options),)
 
     def learn(self, seed: int, votes: Votes, **options: Any) -> Certificates:
-        """`learn_finite` with these `options`, and the key of `seed` and the votes' digest."""
+        """`learn` with these `options`, and the key of `seed` and the votes' digest."""
         import jax
 
-        from avgbound_jax._certificates.learn import learn_finite
+        from avgbound_jax._certificates.learn import learn
 
         key = jax.random.key(seed)
-        found = learn_finite(key, votes, risk=self.argument, default_key=True, **options)
+        found = learn(key, votes, risk=self.argument, **options)
         return self._qualified(found)
 
     def decide(self, totals: Floats, classes: Sequence[Any]) -> Integers:

@@ -6,23 +6,25 @@ rows are then independent of the voters, and the certificate counts them. Where 
 groups, whole groups are shuffled, spent and counted in their place.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from avgbound_jax._certificates.votes.ballots import Votes
+from avgbound_jax._certificates.votes.ballots import Screened, Votes
+from avgbound_jax._certificates.votes.copies import without_seen
+from avgbound_jax._doubts import waivers
 from avgbound_jax._fitting import screening
 from avgbound_jax._fitting.aim import aim_of, class_factors
-from avgbound_jax._fitting.columns import CellError, Note
+from avgbound_jax._fitting.columns import CellError, Column, Note, columns_of
 from avgbound_jax._fitting.counting import count_votes
 from avgbound_jax._fitting.features import Feature, describe, doubts, read
-from avgbound_jax._fitting.frame import read_frame
+from avgbound_jax._fitting.frame import Frame, read_frame
 from avgbound_jax._fitting.goal import ERROR_RATE, Certificates, Goal
 from avgbound_jax._fitting.mixed.spending import spend_rows
 from avgbound_jax._fitting.mixed.weighting import Fitted
-from avgbound_jax._fitting.repeats import repeats
 from avgbound_jax._fitting.source import Source
 from avgbound_jax._fitting.voters import Average, Builder, Spent, Voters
 from avgbound_jax._types import Integers
@@ -58,6 +60,9 @@ def fit_vote(
     With None, more rows are spent for as long as the rows spent so far say that it pays. That
     needs a builder of an `Average`, which estimates its own error.
     """
+    truth = np.unique(source.label.as_categories(), return_inverse=True)[1]
+    every = [*source.columns, *source.ignored]
+    waived = screening.check_ids(every, waivers(source.waive), source.groups, source.keep, truth)
     stages: list[tuple[int, Spent, Integers, list[Note]]] = []
 
     def first(n: int) -> Spent:
@@ -93,11 +98,44 @@ def fit_vote(
     groups = None if source.groups is None else source.groups[rows]
     votes = count_votes(voters, frame, labels[rows], classes, groups, max_votes)
 
-    compared = [column for column in source.columns if column.name in frame.arrays]
-    counted = np.isin(np.arange(len(labels)), rows)
-    notes += repeats([*compared, source.label], [*source.columns, *source.ignored], counted)
-    aside = np.flatnonzero(~counted)
-    return FittedVote(voters, features, spent.classes, aside, votes, certify(votes, goal), notes)
+    screened = _screened(source, voters, frame, truth, waived)
+    twins = without_seen(screened.twins, rows)
+    votes = dataclasses.replace(votes, _screened=screened._replace(twins=twins))
+    caveats = []
+    if source.check_pool and isinstance(voters, Average) and voters.reads_raw:
+        caveats = source.check_pool(voters.pool, source, waived)
+    found = tuple(
+        dataclasses.replace(cert, caveats=(*cert.caveats, *caveats))
+        for cert in certify(votes, goal)
+    )
+    aside = np.delete(np.arange(len(labels)), rows)
+    return FittedVote(voters, features, spent.classes, aside, votes, found, notes)
+
+
+def _screened(
+    source: Source, voters: Voters, frame: Frame, labels: Integers, waived: Sequence[str]
+) -> Screened:
+    """The doubts about the columns that the voters read. `frame` holds the counted rows."""
+
+    def is_read(column: Column) -> bool:
+        if frame.raw is None:
+            return column.name in frame.arrays
+        # The user's own estimator picks its columns from the raw table, whatever was left out.
+        names = [each.name for each in columns_of(frame.take(slice(1)).raw)]
+        return screening.changes_output(predict, frame.raw, names.index(column.name))
+
+    def predict(raw: Any) -> np.ndarray:
+        return voters.choices(dataclasses.replace(frame, raw=raw))
+
+    return screening.screen_table(
+        source.columns,
+        labels,
+        waived=waived,
+        groups=source.groups,
+        keep=source.keep,
+        is_read=is_read,
+        compared=[column for column in source.columns if column.name in frame.arrays],
+    )
 
 
 def _with_classes(goal: Goal, classes: Sequence[Any], n_seen: int, notes: list[Note]) -> Goal:
@@ -121,6 +159,8 @@ def _spend(
     classes, labels = source.classes_of(rows)
     features, notes = [], []
     for column in source.columns:
+        if column.is_absent(rows):
+            continue
         if reason := column.name not in source.keep and screening.why_left_out(column, rows):
             notes.append(Note("keep", f"left out {column.name!r}, which {reason}"))
         else:
@@ -133,7 +173,9 @@ def _spend(
             features.append(feature)
             notes += doubts(feature, column, rows)
     if not features:
-        raise ValueError(f"no column is left to be a feature: {notes[0].text}")
+        raise ValueError(
+            ": ".join(["no column is left to be a feature", *(n.text for n in notes[:1])])
+        )
     frame = read_frame(features, source.columns, rows, source.raw)
     seen = source.named(classes)[: len(classes)]
     aim = aim_of(goal.over(seen), seen) if len(seen) > 1 else None

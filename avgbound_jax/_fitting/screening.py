@@ -1,15 +1,33 @@
-"""Columns that name or number the rows, and so are not features."""
+"""What a table's columns show about its rows: ids, row counters and copies.
+
+Which columns are features is decided by `why_left_out`, on the spent rows alone. `screen_table`
+runs the doubts, which look at every row, since they only refuse or raise the bound.
+"""
 
 import re
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
 
 from avgbound_jax import _cells
+from avgbound_jax._certificates.votes import copies
+from avgbound_jax._certificates.votes.ballots import Screened
+from avgbound_jax._doubts import DoubtError, waivers
 from avgbound_jax._fitting.columns import Column
-from avgbound_jax._types import Integers
+from avgbound_jax._types import Floats, Integers
 
 # What pandas and readr call a column that had no name.
 UNNAMED = re.compile(r"|unnamed: \d+(\.\d+)?|\.\.\.1")
 _ID = re.compile(r"(?i:(.*[ _.-])?(id|uuid))|.*[a-z]I[dD]")
 _INDEX = re.compile(r"idx|index|level_0|row|row[ _.]?(names?|number)|#")
+# Names that stand for an id if they have many values, and may otherwise be a category's.
+_LIKE_ID = re.compile(
+    r"id[ _.-].*|(.*[ _.-])?(guid|ids)|groups|(patient|subject|subj|participant|person|user|customer|"
+    r"client|speaker|author|household|family|student|account|session|device)"
+    r"[ _.-]?(id|no\.?|nr|nbr|num|number|code|key|name|#)?"
+)
+_FEW_IDS = 20
 
 # Below this many rows, real data may follow any pattern by chance.
 ENOUGH_ROWS = 10
@@ -18,6 +36,11 @@ ENOUGH_ROWS = 10
 def is_id(name: str) -> bool:
     """Whether a name is like `id`, `patient_id` or `PatientID`."""
     return bool(_ID.fullmatch(name))
+
+
+def may_be_id(name: str) -> bool:
+    """Whether a name is an id's, or like `patient` or `user_no`."""
+    return is_id(name) or bool(_LIKE_ID.fullmatch(_cells.fold(name)))
 
 
 def names_rows(name: str) -> bool:
@@ -38,3 +61,143 @@ def why_left_out(column: Column, rows: Integers) -> str | None:
     starts = column.as_numbers(rows) - rows
     counts = len(rows) >= ENOUGH_ROWS and (starts == starts[0]).all() and abs(starts[0]) < 2**53
     return "counts the rows" if counts else None
+
+
+def screen_table(
+    columns: Sequence[Column],
+    labels: np.ndarray,
+    *,
+    waived: Sequence[str],
+    groups: Integers | None = None,
+    keep: Collection[str] = (),
+    is_read: Callable[[Column], bool] = lambda column: True,
+    compared: Sequence[Column] | None = None,
+) -> Screened:
+    """Refuses a row counter that the vote reads, and finds the copies among the rows.
+
+    Args:
+        columns: every column that the vote may read.
+        labels: (m,) the classes, as numbers.
+        waived: the doubts that are switched off.
+        groups: each row's group, if they have any.
+        keep: the columns that the user insists on, which waives a doubt about them.
+        is_read: whether the vote depends on a column.
+        compared: the columns in which copies agree; None is all but the ids.
+    """
+    counters = [column for column in columns if _is_counter(column, labels)]
+    for column in counters if "row_counter" not in waived else ():
+        if _sorts(column.as_numbers(), labels, groups) and is_read(column):
+            if column.name not in keep:
+                finding = "numbers the rows of a table that is sorted by label"
+                finding = f"the column {column.name!r} {finding}, which new rows will not be"
+                raise DoubtError("row_counter", finding, column.name)
+            waived = [*waived, "row_counter"]
+    if "copies" in waived:
+        return Screened(waivers(waived), None, compared=True)
+    if compared is None:
+        every = np.arange(len(labels))
+        compared = [column for column in columns if not why_left_out(column, every)] or columns
+    hidden = {column.name for column in counters}  # A counter would tell copies apart.
+    cells = [comparable(column) for column in compared if column.name not in hidden]
+    return Screened(waivers(waived), copies.table_twins(cells, labels) if cells else None, True)
+
+
+def check_ids(
+    columns: Sequence[Column],
+    waived: Sequence[str],
+    groups: Integers | None,
+    keep: Collection[str] = (),
+    labels: np.ndarray | None = None,
+) -> tuple[str, ...]:
+    """Refuses an id that several rows share, or several groups, and returns what is waived.
+
+    To `keep` such a column waives the doubt, and so does declaring it a category of few values.
+    With `labels`, an id is also sought among the columns that are not named like one.
+    """
+    for column in columns if "repeated_ids" not in waived else ():
+        if not may_be_id(column.name) and not (
+            groups is None and labels is not None and _acts_as_id(column, columns, labels)
+        ):
+            continue
+        rows = np.flatnonzero(~column.gaps())
+        if not len(rows):
+            continue
+        ids = copies.row_numbers([column.as_categories(rows)])
+        n_ids, n_units = ids.max() + 1, len(rows)
+        if groups is not None:
+            n_units = copies.row_numbers([ids, groups[rows]]).max() + 1
+        # Two values make a flag. Beside groups, a few values are a site or a source.
+        if n_ids == n_units or n_ids <= (2 if is_id(column.name) and groups is None else _FEW_IDS):
+            continue
+        if column.name in keep or (column.kind == "category" and n_ids <= _FEW_IDS):
+            waived = [*waived, "repeated_ids"]
+            continue
+        where = f"{len(rows):,} rows" if groups is None else "groups that share them"
+        finding = f"the column {column.name!r} looks like an id and has {n_ids:,} values in {where}"
+        raise DoubtError("repeated_ids", f"{finding}, so these are not independent", column.name)
+    return waivers(waived)
+
+
+def comparable(column: Column) -> np.ndarray:
+    """Numbers that are equal where the cells are, however a number is spelled."""
+    numbers = column.as_numbers()
+    return numbers if (np.isnan(numbers) == column.gaps()).all() else column.identities()
+
+
+def changes_output(predict: Callable[[Any], np.ndarray], table: Any, place: int) -> bool:
+    """Whether shuffling a column changes a prediction. It is taken to, where none can be tried."""
+    shuffle = np.random.default_rng(0).permutation
+    if hasattr(table, "iloc"):
+        changed = table.copy()
+        changed.isetitem(place, table.iloc[:, place].array[shuffle(len(table))])
+    elif isinstance(table, np.ndarray) and table.ndim == 2:
+        changed = table.copy()
+        changed[:, place] = shuffle(table[:, place])
+    else:
+        return True
+    return not np.array_equal(predict(table), predict(changed))
+
+
+def _is_counter(column: Column, labels: np.ndarray) -> bool:
+    """Whether the values, in any order, are too evenly spaced and too seldom equal for chance.
+
+    Independent draws from a grid so coarse would often collide. Whole numbers that only rise, or
+    only fall, count the rows too, whatever their steps.
+    """
+    numbers = column.as_numbers()
+    numbers = numbers[np.isfinite(numbers)]
+    if len(numbers) < max(ENOUGH_ROWS, len(labels) / 2):
+        return False
+    steps, gaps = np.diff(numbers), np.diff(np.unique(numbers))
+    if (numbers % 1 == 0).all() and ((steps > 0).all() or (steps < 0).all()):
+        return True
+    if len(gaps) < 0.9 * len(steps):
+        return False
+    # For independent draws this is about 1 off a grid, and three times the ties on one.
+    density = len(numbers) * gaps.min() / np.median(gaps)
+    return bool(density >= min(40, 0.99 * len(numbers)) and len(steps) - len(gaps) <= density / 30)
+
+
+def _sorts(numbers: Floats, labels: np.ndarray, groups: Integers | None) -> bool:
+    """Whether neighbours in the order of `numbers` share their label more often than by chance."""
+    rows = np.arange(len(labels)) if groups is None else np.unique(groups, return_index=True)[1]
+    ordered = labels[rows[numbers[rows].argsort(kind="stable")]]
+    shares = np.bincount(ordered) / len(ordered)
+    alike, pairs = (shares**2).sum(), len(ordered) - 1
+    variance = pairs * (alike + alike**2 - 2 * (shares**3).sum())
+    excess = np.count_nonzero(ordered[1:] == ordered[:-1]) - pairs * alike
+    return bool(excess > 2 and excess**2 > 14 * variance)
+
+
+def _acts_as_id(column: Column, columns: Sequence[Column], labels: np.ndarray) -> bool:
+    """Whether distinct rows come in sets of one size by this column, each set with its own label."""
+    cells = comparable(column)
+    if len(columns) < 2 or (cells[:1000] % 1 > 0).any() or len(np.unique(cells[:1000])) < 5:
+        return False
+    ids = copies.row_numbers([cells])
+    if copies.repetition(np.bincount(ids)) == 1:
+        return False
+    n_ids = ids.max() + 1
+    is_pure = copies.row_numbers([ids, labels]).max() < 1.2 * n_ids
+    are_copies = copies.row_numbers(map(comparable, columns)).max() < 1.5 * n_ids
+    return bool(labels.min() < labels.max() and is_pure and not are_copies)

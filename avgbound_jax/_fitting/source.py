@@ -1,14 +1,11 @@
-"""A labelled table as the pipeline takes it, and the order in which its rows are spent."""
+"""A labelled table as the pipeline takes it."""
 
-import itertools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from avgbound_jax._certificates.shuffle import shuffled
-from avgbound_jax._fitting import screening
 from avgbound_jax._fitting.columns import Column
 from avgbound_jax._types import Integers
 
@@ -24,7 +21,6 @@ class Source:
         keep: the names of columns that are features even if they look like ids.
         ignored: columns that are no features, but may show that rows share an id.
         day_first: the order of day and month in dates; None leaves it to the spent rows.
-        majority: the fraction of a column's cells that must be numbers, or dates, for it to be.
         raw: the table as the caller gave it, if the voters read that.
         groups: each row's group, numbered from 0; None if the rows are independent.
         named: gives every class in the order of its place, as a risk names it, from the classes
@@ -40,7 +36,6 @@ class Source:
     keep: Collection[str] = ()
     ignored: Sequence[Column] = ()
     day_first: bool | None = None
-    majority: float = 0.5
     raw: Any = None
     groups: Integers | None = None
     named: Callable[[Sequence[Any]], Sequence[Any]] = list
@@ -61,11 +56,3 @@ class Source:
         rows = np.argsort(places[self.groups], kind="stable")
         rows = rows[places[self.groups[rows]] < len(units)]
         return rows, places[self.groups[rows]]
-
-
-def default_order(source: Source, seed: int) -> Integers:
-    """The units shuffled by `seed` and by their digest, in which ids and counters play no part."""
-    steps = np.arange(len(source.label.codes))
-    cells = (column.cells() for column in source.columns if not screening.names_rows(column.name))
-    kept = (x for x in cells if x.dtype == object or (np.sort(x) != x.min() + steps).any())
-    return shuffled(seed, source.n_units, itertools.chain(kept, [source.label.as_categories()]))

@@ -1,12 +1,14 @@
 """The certificate of a trained model, and the votes behind it."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
 from avgbound_jax._certificates import inputs
 from avgbound_jax._certificates.votes.ballots import Votes
+from avgbound_jax._doubts import waivers
 from avgbound_jax._fitting.goal import Goal
 from avgbound_jax.models._counted import checked_groups, checked_labels, counted
 from avgbound_jax.models._model_votes import (
@@ -32,6 +34,7 @@ def certify_model(
     risk: Any = None,
     groups: ArrayLike | None = None,
     target: float | None = None,
+    waive: str | Collection[str] = (),
 ) -> Any:
     """A proven bound on the true error of a trained model's `predict`.
 
@@ -54,7 +57,8 @@ def certify_model(
         refit: for "training", a function that fits a new model on the X and y that it is given
             and returns it. None fits a scikit-learn clone of the model.
         check_leaks: whether to test rows given as unseen against the model's record of its
-            training rows. The tests are statistical, so False overrules a false alarm.
+            training rows. The tests are statistical, so False overrules a false alarm, as
+            `waive="leaks"` does.
         risk: one of `avgbound_jax.risks`, or a list of them under one δ; None is the error rate.
             A selective error is for the lead in `predict_proba`. Training rows allow no other
             risk, and out-of-bag rows only those of classes.
@@ -63,14 +67,16 @@ def certify_model(
         target: for "unseen", a rate at or below which to keep the selective error, or the
             `false_discovery` that `risk` names. The threshold is the `risk.lead` of the result,
             as for `find_threshold`.
+        waive: the names of doubts to switch off, such as "repeated_ids". The certificate records
+            them.
 
     Returns:
         The `Certificate`, or a tuple of them for a list of risks. Its `caveats` say which checks
         could not be made.
 
     Raises:
-        ValueError: if the model shows that `rows` is untrue, or its output for a row depends on
-            the other rows.
+        ValueError: if the model shows that `rows` is untrue, if its output for a row depends on
+            the other rows, or if X has repeated ids or a row counter. Exact copies raise the bound.
 
     References:
         Clopper and Pearson (1934); out of bag, Masegosa et al. (2020) and Wu et al. (2021);
@@ -86,7 +92,8 @@ def certify_model(
     delta, labels = inputs.fraction("delta", delta), checked_labels(aligned(X, y))
     goal = Goal.asked(risk, target)
     groups = checked_groups(X, groups, rows, goal)
-    found, notes = counted(model, X, labels, rows, unlabelled, refit, check_leaks, goal)
+    waived = waivers(waive, None if check_leaks else "leaks")
+    found, notes = counted(model, X, labels, rows, unlabelled, refit, waived, groups, goal)
     if rows == "unseen" and (classes := getattr(model, "classes_", None)) is not None:
         goal = goal.over(list(classes))
     if isinstance(found, Votes):
@@ -112,6 +119,7 @@ def model_votes(
     risk: Any = None,
     groups: ArrayLike | None = None,
     target: float | None = None,
+    waive: str | Collection[str] = (),
 ) -> ModelVotes:
     """A model's voters on these rows, and its weights, for `learn`, `certify` and `verify`.
 
@@ -132,7 +140,8 @@ def model_votes(
     """
     labels, goal = checked_labels(aligned(X, y)), Goal.asked(risk, target)
     groups = checked_groups(X, groups, rows, goal)
-    found, _ = counted(model, X, labels, rows, unlabelled, refit, check_leaks, goal)
+    waived = waivers(waive, None if check_leaks else "leaks")
+    found, _ = counted(model, X, labels, rows, unlabelled, refit, waived, groups, goal)
     if isinstance(found, Votes):
         return unseen_votes(model, X, labels, found._with(groups=groups))
     votes, weights = found.whole()

@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from avgbound_jax._certificates import inputs
 from avgbound_jax._certificates.certificate import Certificate
 from avgbound_jax._certificates.certify import certify
-from avgbound_jax._certificates.votes.ballots import Votes
+from avgbound_jax._certificates.votes.ballots import UNSCREENED, Screened, Votes
 from avgbound_jax._certificates.votes.classes import distinct
-from avgbound_jax._fitting.repeats import warn_of_repeats
 from avgbound_jax._types import Floats, Mask
 from avgbound_jax.models._boosting import Boosted
 from avgbound_jax.models._deep import DeepEnsemble, Stacked, rows_first
@@ -42,6 +41,7 @@ class EnsembleRows:
         labels: (m,) the true classes.
         predicted: (m,) the classes from the model's own `predict`; None if it has none.
         heldout: (m, M) the out-of-bag mask, if the rows are the training rows.
+        screened: what the doubts made of the rows.
     """
 
     ensemble: Ensemble
@@ -49,6 +49,7 @@ class EnsembleRows:
     labels: Codes
     predicted: Codes | None = None
     heldout: Mask | None = None
+    screened: Screened = UNSCREENED
 
     @property
     def weights(self) -> Floats:
@@ -58,6 +59,8 @@ class EnsembleRows:
         return ModelVotes(self._votes(slice(0, None), self.ensemble.outputs(self.X)), self.weights)
 
     def certificate(self, delta: float) -> Certificate:
+        if self.screened.twins is not None or not self.screened.compared:  # Copies need one piece.
+            return certify(self.whole().votes, prior=self.weights, delta=delta)
         batches = (self._votes(*batch) for batch in self.ensemble.batched_outputs(self.X))
         return certify(batches, prior=self.weights, delta=delta)
 
@@ -74,6 +77,7 @@ class EnsembleRows:
                 )
         heldout = None if self.heldout is None else self.heldout[rows]
         votes = self.ensemble.votes(outputs, self.labels[rows], heldout)
+        votes = dataclasses.replace(votes, _screened=self.screened)
         return votes._with(classes=self.ensemble.classes.tolist())
 
 
@@ -91,7 +95,6 @@ def out_of_bag_rows(model: Any, X: Any, labels: NDArray[Any]) -> EnsembleRows:
         raise not_held_out(model, "it was not fitted by bagging")
     rows = _labelled(ensemble, [*step_inputs(steps, X)][-1], labels)
     heldout = ensemble.heldout(rows.X, rows.labels)
-    warn_of_repeats(X, labels)
     return dataclasses.replace(rows, predicted=ensemble.codes(predicted), heldout=heldout)
 
 
@@ -104,7 +107,8 @@ def unseen_votes(model: Any, X: Any, labels: NDArray[Any], predicted: Votes) -> 
     own = predictions(model, X)
     if not distinct("predict", own) <= set(ensemble.classes.tolist()):
         raise ValueError(f"{type(model).__name__}.predict gives labels that its members do not")
-    votes, weights = dataclasses.replace(rows, predicted=ensemble.codes(own)).whole()
+    rows = dataclasses.replace(rows, predicted=ensemble.codes(own), screened=predicted._screened)
+    votes, weights = rows.whole()
     votes = votes._with(groups=predicted._groups)
     if isinstance(ensemble, Boosted) and votes.error(weights) > predicted.error() + _MANY_TIES:
         warnings.warn(

@@ -6,12 +6,13 @@ so that the rounding stays the same.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from avgbound_jax._doubts import DoubtError
 from avgbound_jax._types import Integers, Mask
 from avgbound_jax.models._predictions import predictions
 from avgbound_jax.models._rows import table_length, take_rows
@@ -22,18 +23,20 @@ _STEP_TOLERANCE = 0.01  # In standard deviations. An iterative transform stops f
 _TIE = 1e-6  # A lead in probability that the order of a threaded sum may reverse.
 
 
-def check_row_wise(model: Any, X: Any) -> list[str]:
+def check_row_wise(model: Any, X: Any, waived: Sequence[str] = ()) -> list[str]:
     """Raises `ValueError` on finding such a dependence, and returns a note if it cannot look."""
-    if hasattr(X, "num_row"):  # A DMatrix or a Pool goes straight to the trees.
+    # A DMatrix or a Pool goes straight to the trees.
+    if hasattr(X, "num_row") or "row_mixing" in waived:
         return []
     try:
         culprit = next(_dependent_parts(model, X), None)
     except Exception as error:  # Any model may come here, and the bound does not need the check.
         return [f"It is assumed, and was not checked, that each row is treated alone ({error})."]
     if culprit:
-        raise ValueError(
+        raise DoubtError(
+            "row_mixing",
             f"the output of {culprit} for a row depends on the other rows, so its errors are not "
-            "independent and no bound holds; fit such statistics on the training rows and keep them"
+            "independent and no bound holds",
         )
     return []
 

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+import xxhash
 
 from avgbound_jax._certificates.votes.frames import same_rows
+from avgbound_jax._fitting.columns import Column, column_of, columns_of, is_frame
 from avgbound_jax._types import Floats, Integers
 
 _BATCH_ENTRIES = 2**23
+_WIDE, _OUTER = 200, 8
 
 
 def table_length(X: Any) -> int:
@@ -47,3 +50,45 @@ def numeric_column(X: Any, index: int) -> Floats:
         return np.asarray(np.asarray(X)[:, index], float)
     values = X.iloc[:, index]
     return (values.cat.codes if hasattr(values, "cat") else values).to_numpy(float, na_value=np.nan)
+
+
+def table_columns(X: Any) -> list[Column]:
+    """The columns of any model's input. A wide array gives its outer ones and a digest of each row."""
+    if is_frame(X):
+        return columns_of(X)
+    X = X.get_data() if hasattr(X, "get_data") else X
+    if scipy.sparse.issparse(X):
+        X = scipy.sparse.csr_array(X, copy=True)
+        X.sum_duplicates()
+        X.eliminate_zeros()
+        parts = (
+            np.split(part, X.indptr[1:-1]) for part in (X.indices.astype(int), X.data.astype(float))
+        )
+        rows: Any = (at.tobytes() + data.tobytes() for at, data in zip(*parts, strict=True))
+    else:
+        X = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)
+        X = X.reshape(len(X), -1)
+        rows = (
+            repr(r.tolist()).encode() if X.dtype.kind not in "biuf" else (r + 0.0).tobytes()
+            for r in X
+        )
+    places = np.arange(X.shape[1])
+    if is_wide := X.shape[1] > _WIDE:
+        places = np.r_[:_OUTER, X.shape[1] - _OUTER : X.shape[1]]
+    shown = X[:, places].toarray() if scipy.sparse.issparse(X) else X[:, places]
+    columns = columns_of(shown, [f"column {place}" for place in places])
+    if is_wide:
+        columns.append(
+            column_of("digest", np.array([f"x{xxhash.xxh3_64_hexdigest(row)}" for row in rows]))
+        )
+    return columns
+
+
+def index_columns(X: Any) -> list[Column]:
+    """The named levels of a DataFrame's index, where an id may be."""
+    levels = X.index.names if hasattr(X, "iloc") else ()
+    return [
+        column_of(str(name), X.index.get_level_values(level))
+        for level, name in enumerate(levels)
+        if name is not None
+    ]

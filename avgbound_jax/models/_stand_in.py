@@ -1,7 +1,6 @@
 """A model that saw every labelled row, certified through a copy that saw only some of them."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,17 +14,20 @@ from avgbound_jax._certificates.certify import certify_claim
 from avgbound_jax._certificates.methods.method import Claim
 from avgbound_jax._certificates.methods.stand_in import StandInRows, with_stand_in
 from avgbound_jax._certificates.shuffle import columns_digest
-from avgbound_jax._certificates.votes.ballots import Votes
+from avgbound_jax._certificates.votes import copies
+from avgbound_jax._certificates.votes.ballots import Screened, Votes
 from avgbound_jax._certificates.votes.constructors import hard_votes
+from avgbound_jax._certificates.votes.doubts import check_reuse
 from avgbound_jax._certificates.votes.fingerprint import digest
 from avgbound_jax._certificates.votes.unlabelled import ENOUGH_VARIETY, unlabelled_votes
-from avgbound_jax._fitting.columns import column_of
-from avgbound_jax._fitting.repeats import repeats, table_columns, warn_of_repeats
+from avgbound_jax._doubts import DoubtError
+from avgbound_jax._fitting import screening
+from avgbound_jax._fitting.columns import Column, column_of
 from avgbound_jax.models._ensemble import is_a
 from avgbound_jax.models._model_votes import ModelVotes
 from avgbound_jax.models._out_of_bag import holds_frozen_classifier
-from avgbound_jax.models._predictions import predicted_votes, predictions
-from avgbound_jax.models._rows import table_length, take_rows
+from avgbound_jax.models._predictions import predictions
+from avgbound_jax.models._rows import table_columns, table_length, take_rows
 
 Refit = Callable[[Any, NDArray[Any]], Any]
 
@@ -45,24 +47,32 @@ class ModelAndStandIn(NamedTuple):
 
     def certificate(self, delta: float) -> Certificate:
         claim = Claim(shares.CURRENT, "stand_in", delta, np.full(2, 0.5), _MODEL)
-        claim = with_stand_in(claim, _STAND_IN.copy(), self.rows, self.votes, self.unlabelled)
-        return certify_claim(claim, [self.votes], digest=digest(_MODEL), out_of_bag=True)
+        claim = with_stand_in(claim, _STAND_IN.copy(), self.rows, self.unlabelled)
+        return certify_claim(
+            claim, self.votes, self.unlabelled, digest=digest(_MODEL), out_of_bag=True
+        )
 
 
 def fit_stand_in(
-    model: Any, X: Any, labels: NDArray[Any], unlabelled: Any, refit: Refit | None
+    model: Any,
+    X: Any,
+    labels: NDArray[Any],
+    unlabelled: Any,
+    refit: Refit | None,
+    screened: Screened,
 ) -> ModelAndStandIn:
     """Fits the stand-in on the spent rows. It is given neither the others nor the unlabelled."""
-    predicted_votes(model, X, labels)  # It checks the labels against the model's classes.
     if not table_length(unlabelled):
         raise ValueError("unlabelled has no rows")
     own, own_unlabelled = predictions(model, X), predictions(model, unlabelled)
-    columns = [column.cells() for column in table_columns(X)]
-    _check_apart(columns, [column.cells() for column in table_columns(unlabelled)])
+    ours = table_columns(X)
+    further, columns = (
+        _screened(ours, table_columns(unlabelled), screened),
+        [c.cells() for c in ours],
+    )
     rows, fit = StandInRows.draw(len(labels), [*columns, labels]), refit or _refitter(model)
     heldout = np.zeros((len(labels), 2), bool)
     heldout[:, 1] = ~np.isin(np.arange(len(labels)), rows.spent)
-    warn_of_repeats(X, labels, heldout[:, 1])
     stand_in = fit(take_rows(X, rows.spent), labels[rows.spent])
     pairs = _side_by_side(own, predictions(stand_in, X))
     unlabelled_pairs = _side_by_side(own_unlabelled, predictions(stand_in, unlabelled))
@@ -74,7 +84,9 @@ def fit_stand_in(
         )
     classes = np.array(list({*pairs.flat, *labels.tolist()}), object)
     votes = hard_votes(pairs, labels, heldout=heldout, classes=classes)
-    return ModelAndStandIn(votes, unlabelled_votes(unlabelled_pairs, votes), rows)
+    others = dataclasses.replace(unlabelled_votes(unlabelled_pairs, votes), _screened=further)
+    screened = screened._replace(waived=further.waived)
+    return ModelAndStandIn(dataclasses.replace(votes, _screened=screened), others, rows)
 
 
 def _refitter(model: Any) -> Refit:
@@ -119,11 +131,26 @@ def _is_the_model(
     return np.array_equal(predictions(other, X), pairs[:, 0])
 
 
-def _check_apart(labelled: list[np.ndarray], unlabelled: list[np.ndarray]) -> None:
-    """Refuses the labelled rows as the unlabelled ones, and warns if they are among them."""
-    same = columns_digest(labelled) == columns_digest(unlabelled)
-    if same and sum(len(set(column)) for column in labelled) >= ENOUGH_VARIETY:
-        raise ValueError("unlabelled holds the rows of X: give rows that the model never saw")
-    both = [column_of("", np.concatenate(pair)) for pair in zip(labelled, unlabelled, strict=False)]
-    for note in repeats(both, [], np.arange(len(both[0].codes)) >= len(labelled[0])):
-        warnings.warn(f"in unlabelled, {note.text}", stacklevel=5)
+def _screened(labelled: list[Column], unlabelled: list[Column], known: Screened) -> Screened:
+    """The doubts about the unlabelled rows, which must be neither the labelled ones nor their kin."""
+    m, pairs = len(labelled[0].codes), list(zip(labelled, unlabelled, strict=False))
+    both = [
+        dataclasses.replace(column_of(a.name, np.concatenate([a.cells(), b.cells()])), kind=a.kind)
+        for a, b in pairs
+    ]
+    every = np.arange(len(both[0].codes))
+    compared = [column for column in both if not screening.why_left_out(column, every)] or both
+    cells = [screening.comparable(column) for column in compared]
+    twins = copies.without_seen(copies.table_twins(cells, None), every[m:])
+    if "reused_rows" not in known.waived:
+        ours, theirs = ([column.cells() for column in side] for side in (labelled, unlabelled))
+        is_varied = sum(len(set(column)) for column in ours) >= ENOUGH_VARIETY
+        if is_varied and columns_digest(ours) == columns_digest(theirs):
+            raise DoubtError("reused_rows", "unlabelled holds the rows of X")
+        check_reuse(*np.split(copies.row_numbers(cells), [m]))
+        if twins is not None and (share := np.mean(twins == copies.SEEN)) > 0.5:
+            raise DoubtError("reused_rows", f"{share:.0%} of the unlabelled rows are rows of X")
+    elif twins is not None:
+        twins = copies.table_twins([column[m:] for column in cells], None)
+    waived = screening.check_ids(both, known.waived, None)
+    return Screened(waived, None if "copies" in waived else twins, compared=True)

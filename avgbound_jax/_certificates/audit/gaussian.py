@@ -12,7 +12,7 @@ from avgbound_jax._certificates.audit.parts import pieces
 from avgbound_jax._certificates.audit.rederive import event_share, pac_bayes
 from avgbound_jax._certificates.certificate import Certificate
 from avgbound_jax._certificates.votes.linear import LinearVotes
-from avgbound_jax._types import Floats
+from avgbound_jax._types import Floats, Integers
 
 
 class _Component(NamedTuple):
@@ -22,8 +22,10 @@ class _Component(NamedTuple):
     kl: Floats
 
 
-def verify_linear(cert: Certificate, votes: LinearVotes, table: ShareTable) -> None:
-    """Raises `VerificationError` unless the certificate follows from these votes.
+def verify_linear(
+    cert: Certificate, votes: LinearVotes, table: ShareTable, copies: Integers | None = None
+) -> None:
+    """Raises `VerificationError` unless the certificate follows from the rows but `copies`.
 
     Each stated figure must be no less than its recomputed value, and above it by no more than
     upward rounding explains.
@@ -33,8 +35,9 @@ def verify_linear(cert: Certificate, votes: LinearVotes, table: ShareTable) -> N
     same = cert.n_rows == votes.n_rows and cert.fingerprint == votes.fingerprint()
     require(same, "these are not the votes it was made for")
     require(cert.plan == "linear", f"plan {cert.plan!r} gives its method no share")
+    kept = np.delete(np.arange(cert.n_rows), [] if copies is None else copies)
     terms, delta = cert.evidence, table.shares(cert.plan, cert.delta)["gaussian"]
-    share = delta * event_share(table.linear, terms, cert.n_rows)
+    share = delta * event_share(table.linear, terms, len(kept))
     require_close("share of delta", terms.share, share, 0)
     means, covariances, mixture = _posterior(cert, votes.n_features)
 
@@ -46,11 +49,13 @@ def verify_linear(cert: Certificate, votes: LinearVotes, table: ShareTable) -> N
     vote = np.sign(scores) * stats.halfnorm.cdf(abs(scores))
     errors = (vote @ mixture <= np.array([[0], [room]]) * (abs(vote) @ mixture)).mean(1)
     n, k = terms.n_draws or 0, terms.n_wrong or 0
-    losses = stats.binom.sf(k - 1, n, np.minimum(stats.norm.sf(scores) @ mixture, 1)).mean(1)
+    losses = stats.binom.sf(k - 1, n, np.minimum(stats.norm.sf(scores[:, kept]) @ mixture, 1)).mean(
+        1
+    )
     divergences = n * (mixture @ [part.kl for part in parts])
     at_tie = stats.binom.sf(k - 1, n, 0.5)
     bounds = [
-        pac_bayes(terms, loss, divergence - math.log(share), votes.n_rows) / at_tie
+        pac_bayes(terms, loss, divergence - math.log(share), len(kept)) / at_tie
         for loss, divergence in zip(losses, divergences, strict=True)
     ]
     _require_between("sample error", cert.sample_error, *errors)

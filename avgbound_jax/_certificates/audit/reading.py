@@ -14,7 +14,7 @@ from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.batches import batches
 from avgbound_jax._certificates.votes.fingerprint import Fingerprint
 from avgbound_jax._certificates.votes.tally import Sums, add
-from avgbound_jax._types import Floats
+from avgbound_jax._types import Floats, Integers
 
 
 def read(
@@ -22,13 +22,16 @@ def read(
     pieces: Sequence[Certificate],
     votes: Votes | Iterable[Votes],
     table: ShareTable,
+    copies: Integers | None = None,
 ) -> list[Sums]:
-    """Counts the rows for each piece, and checks that they are the ones that were certified."""
+    """Counts all rows but `copies` for each piece, and checks that they are the certified ones."""
     totals: list[Sums] = [{} for _ in pieces]
     fingerprint, start, kept, labels = Fingerprint(), 0, None, set()
     for batch in batches(votes):
         _check_form(cert, batch)
-        kept = _kept_rows(cert, batch) if kept is None else kept
+        if kept is None:
+            kept = _kept_rows(cert, batch)
+            kept[[] if copies is None else copies] = 0
         part, start = kept[start : start + batch.n_rows], start + batch.n_rows
         require(len(part) == batch.n_rows, f"it is for {cert.n_rows} rows, and the votes have more")
         batch._add_to(fingerprint)

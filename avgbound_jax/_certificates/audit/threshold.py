@@ -48,34 +48,20 @@ def verify_search(cert: Certificate, votes: Votes) -> None:
         return  # It claims nothing.
     blocks = [_outcomes(Recount(cert, votes, rows, np.ones(0)), risk) for rows in votes._blocks()]
     row_leads, errs = np.concatenate(blocks, 1)
-    each, n_units = unit_weights(cert, votes, np.ones(cert.n_rows)), cert.n_groups or cert.n_rows
-    wrong, right = (
-        {lead: each @ (rows * (row_leads >= lead - LEAD_SLACK)) for lead in search.leads}
-        for rows in (errs, 1 - errs)
-    )
-
-    def upper(total: float, count: float, level: float) -> float:
-        if cert.n_groups:
-            return hoeffding_bound(float(np.clip(total / count, 0, 1)), -math.log(level), n_units)
-        return binomial_bound(round(total), round(count), -math.log(level))
-
-    def passes(lead: float, level: float) -> bool:
-        target = search.target * (1 - _ROUNDING if risk.lead is None else 1 + _ROUNDING)
-        if not cert.n_groups:
-            return upper(wrong[lead], wrong[lead] + right[lead], level) <= target
-        a = upper(wrong[lead], n_units, level / 2)
-        return a / (a + 1 - upper(n_units - right[lead], n_units, level / 2)) <= target
-
-    passed = _passed(search, cert.delta, passes)
+    kept = [np.ones(cert.n_rows)]
+    if cert.copies is not None:
+        kept.append(1.0 * ~np.isin(np.arange(cert.n_rows), cert.copies.rows))
+    counts = [_Count(cert, unit_weights(cert, votes, rows), row_leads, errs) for rows in kept]
+    passed = set.intersection(*(_passed(search, cert.delta, count.passes) for count in counts))
     if risk.lead is None:
         require(not passed, "it says that no threshold passes, and one does")
         return
     require(risk.lead in passed, "its threshold does not pass its test")
-    selected = wrong[risk.lead] + right[risk.lead]
-    answered = 1 - upper(n_units - selected, n_units, cert.delta / len(search.leads))
+    selected = counts[0].wrong[risk.lead] + counts[0].right[risk.lead]
+    answered = min(count.answered(risk.lead, cert.delta / len(search.leads)) for count in counts)
     require((cert.answered or 0) <= answered, "it answers more than its rows show")
     require_close("fraction answered", cert.answered or 0, answered, _ROUNDING)
-    require_close("loss", cert.evidence.loss, wrong[risk.lead] / selected)
+    require_close("loss", cert.evidence.loss, counts[0].wrong[risk.lead] / selected)
     part = Part(
         rate="error_if_selected",
         bound=cert.bound,
@@ -85,6 +71,36 @@ def verify_search(cert: Certificate, votes: Votes) -> None:
         evidence=cert.evidence,
     )
     require(cert.parts == (part,), "its part was changed")
+
+
+class _Count:
+    """The `wrong` and `right` units that each lead selects, where a row adds `each` of a unit."""
+
+    def __init__(self, cert: Certificate, each: Floats, row_leads: Floats, errs: Floats) -> None:
+        search, risk = check_search(cert)
+        self.grouped, self.n_units = cert.n_groups is not None, round(each.sum())
+        self.target = search.target * (1 - _ROUNDING if risk.lead is None else 1 + _ROUNDING)
+        self.wrong, self.right = (
+            {lead: each @ (rows * (row_leads >= lead - LEAD_SLACK)) for lead in search.leads}
+            for rows in (errs, 1 - errs)
+        )
+
+    def passes(self, lead: float, level: float) -> bool:
+        wrong, right, n = self.wrong[lead], self.right[lead], self.n_units
+        if not self.grouped:
+            return self._upper(wrong, wrong + right, level) <= self.target
+        a = self._upper(wrong, n, level / 2)
+        return a / (a + 1 - self._upper(n - right, n, level / 2)) <= self.target
+
+    def answered(self, lead: float, level: float) -> float:
+        unselected = self.n_units - self.wrong[lead] - self.right[lead]
+        return 1 - self._upper(unselected, self.n_units, level)
+
+    def _upper(self, total: float, count: float, level: float) -> float:
+        if self.grouped and count:
+            mean = float(np.clip(total / count, 0, 1))
+            return hoeffding_bound(mean, -math.log(level), self.n_units)
+        return binomial_bound(round(total), round(count), -math.log(level))
 
 
 def _outcomes(block: Recount, risk: Risk) -> Floats:

@@ -10,6 +10,7 @@ from avgbound_jax._bounds import shares
 from avgbound_jax._certificates.audit.errors import require, require_bound, require_close
 from avgbound_jax._certificates.audit.parts import pieces
 from avgbound_jax._certificates.certificate import Certificate
+from avgbound_jax._certificates.evidence import Copies
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.batches import one_batch
 from avgbound_jax._certificates.votes.fingerprint import digest
@@ -30,7 +31,8 @@ def verify(
 
     It uses plain NumPy and SciPy, and shares no numerics with `certify` or `learn`. It looks up the
     share of δ, recomputes the divergence and replays any draw. It checks arithmetic, and cannot
-    check that the voters and the prior never saw the rows.
+    check that the voters and the prior never saw the rows. Where copies raised the bound, it
+    recomputes both counts, and takes the list of copies from the certificate.
 
     Args:
         cert: the certificate.
@@ -45,27 +47,44 @@ def verify(
     from avgbound_jax._certificates.audit.gaussian import verify_linear
     from avgbound_jax._certificates.audit.reading import read
     from avgbound_jax._certificates.audit.threshold import verify_search
-    from avgbound_jax._certificates.audit.unlabelled import check_disagreements
 
     if not isinstance(cert, Certificate):
         raise TypeError(f"cert must be a Certificate, got {type(cert).__name__}")
     if isinstance(votes, LinearVotes):
-        return verify_linear(cert, votes, _table(cert))
+        for count, copies in _counts(cert):
+            verify_linear(count, votes, _table(cert), copies.rows)
+        return None
     if isinstance(votes, Votes) and votes._predicted is not None:
         # A model's certificate is for its predict, and one from `learn` is for its members.
         votes = votes._predicted if cert.fingerprint == votes._predicted.fingerprint() else votes
     if cert.search is not None:
         plain = dataclasses.replace(cert, parts=None)
+        _counts(cert)
         _check_masses(cert)
         errors = read(cert, [plain], one_batch(votes), _table(cert))[0]["errors"]
         require_close("sample error", cert.sample_error, float(errors) / cert.n_rows)
         return verify_search(cert, one_batch(votes))
+    votes = votes if cert.copies is None else one_batch(votes)
+    for count, copies in _counts(cert):
+        _verify_count(count, copies, votes, unlabelled)
+    return None
+
+
+def _verify_count(
+    cert: Certificate,
+    copies: Copies,
+    votes: Votes | Iterable[Votes],
+    unlabelled: ArrayLike | Votes | None,
+) -> None:
+    from avgbound_jax._certificates.audit.reading import read
+    from avgbound_jax._certificates.audit.unlabelled import check_disagreements
+
     parts = _checked_pieces(cert)
-    totals = read(cert, parts, votes, _table(cert))
+    totals = read(cert, parts, votes, _table(cert), copies.rows)
     if cert.method == "stand_in":
         if not isinstance(votes, Votes):
             raise TypeError("a certificate with a stand-in needs its votes in one piece")
-        check_disagreements(cert, votes, unlabelled)
+        check_disagreements(cert, votes, unlabelled, copies.unlabelled)
     require_close("sample error", cert.sample_error, float(totals[0]["errors"]) / cert.n_rows)
     for piece, sums in zip(parts, totals, strict=True):
         for part in piece.parts or ():
@@ -73,7 +92,6 @@ def verify(
             require(part.n_units == n_units, f"it counts {part.n_units} units, not {n_units}")
             require_close("sample rate", part.sample_rate, sums["rate"] / n_units if n_units else 1)
         _check_figures(piece, sums)
-    return None
 
 
 def check_terms(cert: Certificate) -> None:
@@ -90,16 +108,44 @@ def check_terms(cert: Certificate) -> None:
         _check_masses(cert)
         check_search(cert)
         return
-    for piece in _checked_pieces(cert):
+    for piece, copies in ((p, c) for count, c in _counts(cert) for p in _checked_pieces(count)):
         terms = piece.evidence
         require(0 <= terms.loss <= piece.bound <= 1, "its bound is not between its loss and 1")
-        n_rows = piece.n_rows - (0 if terms.prior_rows is None else len(terms.prior_rows))
+        spent = [] if terms.prior_rows is None else terms.prior_rows
+        n_rows = piece.n_rows - len(np.union1d(spent, copies.rows))
         n_rows = piece.parts[0].n_units if piece.parts else n_rows
         if _is_empty(piece):
             continue
         recorded = not terms.out_of_bag and not AUDITS[piece.method].events[0].endswith("_risk")
         recorded = recorded or piece.method == "stand_in"
         _check_figures(piece, {"loss": terms.loss * n_rows, "rows": n_rows} if recorded else None)
+
+
+def _counts(cert: Certificate) -> list[tuple[Certificate, Copies]]:
+    """Each count behind the certificate, as one of its own, with the rows that it leaves out.
+
+    The count without copies is no bound by itself, so the certificate must have the worse figures.
+    """
+    copies, none = cert.copies, Copies(rows=np.empty(0, np.int64))
+    if copies is None:
+        return [(cert, none)]
+    for rows in (copies.rows, none.rows if copies.unlabelled is None else copies.unlabelled):
+        require(rows.ndim == 1 and (np.diff(rows, prepend=-1) > 0).all(), "its copies do not rise")
+    require(copies.rows < cert.n_rows, "its copies are not among its rows")
+    require(len(copies.counts) == (0 if cert.search else 2), "its copies lack their two counts")
+    if not (both := copies.counts):
+        return []
+    worse = max(both, key=lambda count: count.bound)
+    require(cert.bound == worse.bound, "its bound is not the larger of its two counts")
+    pairs = zip(*(count.parts or () for count in both), strict=False)
+    parts = tuple(max(pair, key=lambda part: part.bound) for pair in pairs) or None
+    answered = min((count.answered for count in both if count.answered is not None), default=None)
+    stated = cert.method, cert.evidence, cert.parts, cert.answered
+    require(stated == (worse.method, worse.evidence, parts, answered), "it is not its worse count")
+    found = [dataclasses.replace(cert, copies=None, **vars(count)) for count in both]
+    # A count of no rows gives the bound 1, which needs no argument.
+    is_empty = found[1].method == "no_rows" and found[1].parts is None and found[1].bound == 1
+    return [(found[0], none)] + [(found[1], copies)] * (not is_empty)
 
 
 def _checked_pieces(cert: Certificate) -> list[Certificate]:

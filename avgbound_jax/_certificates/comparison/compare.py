@@ -22,6 +22,7 @@ from avgbound_jax._certificates.comparison.table import Comparison, Row
 from avgbound_jax._certificates.numerics import complexity
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.batches import one_batch
+from avgbound_jax._certificates.votes.doubts import Waive
 from avgbound_jax._certificates.votes.units import require_ungrouped
 from avgbound_jax._types import Floats
 
@@ -47,6 +48,7 @@ def compare(
     prior: ArrayLike | None = None,
     delta: float = 0.05,
     extra: Extra = (),
+    waive: Waive = (),
 ) -> Comparison:
     """Every bound that applies to this vote: `certify`, the paper's and the published ones.
 
@@ -62,6 +64,7 @@ def compare(
         extra: your own bounds: a function of (margins, kl, theta, n_draws, delta), a list of them,
             or a mapping from names to them. Each must hold for all θ and N at once, since its row
             is its lowest cell on `best_bound`'s grid. Its scope is "comparison".
+        waive: as for `certify`. Copies raise its row alone; the others are as published.
 
     Returns:
         The bounds, lowest first.
@@ -73,7 +76,7 @@ def compare(
     0.2792
     """
     require_ungrouped(votes, "compare")
-    certificate = certify(one_batch(votes), weights, prior=prior, delta=delta)
+    certificate = certify(one_batch(votes), weights, prior=prior, delta=delta, waive=waive)
     if (own := named_bounds(extra)) and votes.heldout is not None:
         raise ValueError(
             "extra bounds take margins on rows that no voter saw, which out-of-bag votes lack"

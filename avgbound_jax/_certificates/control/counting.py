@@ -6,15 +6,18 @@ from avgbound_jax._certificates.methods.method import counted_bound
 from avgbound_jax._certificates.numerics.confidence import rounded_up
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.units import units
-from avgbound_jax._types import Mask
+from avgbound_jax._types import Integers, Mask
 
 
 class Units:
-    """The rows of some votes, or their groups."""
+    """The rows of some votes, or their groups. None `counted` is every row."""
 
-    def __init__(self, votes: Votes) -> None:
-        self.count, self.grouped = votes.n_groups or votes.n_rows, votes.n_groups is not None
-        self.row_weights = units(votes, None, None)[0]._row_weights
+    def __init__(self, votes: Votes, counted: Integers | None = None) -> None:
+        self.grouped = votes.n_groups is not None
+        self.row_weights = units(votes, None, counted)[0]._row_weights
+        if counted is not None and not self.grouped:
+            self.row_weights = np.bincount(counted, minlength=votes.n_rows).astype(float)
+        self.count = votes.n_rows if self.row_weights is None else round(self.row_weights.sum())
 
     def total(self, rows: Mask) -> float:
         return float(

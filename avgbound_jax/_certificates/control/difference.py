@@ -9,6 +9,8 @@ from avgbound_jax._certificates import inputs, wording
 from avgbound_jax._certificates.control.counting import Units
 from avgbound_jax._certificates.votes.ballots import Votes, leads
 from avgbound_jax._certificates.votes.batches import one_batch
+from avgbound_jax._certificates.votes.doubts import Waive, screen
+from avgbound_jax._certificates.votes.units import counted_rows
 from avgbound_jax._types import Floats
 
 
@@ -61,6 +63,7 @@ def bound_difference(
     first_prior: ArrayLike | None = None,
     second_prior: ArrayLike | None = None,
     delta: float = 0.05,
+    waive: Waive = (),
 ) -> Difference:
     """An upper bound on the first vote's true error less the second's, paired on the same rows.
 
@@ -74,6 +77,7 @@ def bound_difference(
         first_prior: (M,) the first vote's weights; None is uniform.
         second_prior: the second vote's weights.
         delta: the confidence parameter.
+        waive: as for `certify`.
 
     Returns:
         The bound, which is negative if the first vote is proved better. It prints as a sentence.
@@ -89,9 +93,10 @@ def bound_difference(
     first_errs = _true_leads(first, "first_prior", first_prior) <= first._tolerance
     second_errs = _true_leads(second, "second_prior", second_prior) < -second._tolerance
     units = Units(first)
+    counts = [Units(v, rows) for v in (first, second) for rows in counted_rows(screen(v, waive))]
     worse, better = first_errs & ~second_errs, second_errs & ~first_errs
     return Difference(
-        bound=units.upper(worse, delta / 2) - units.lower(better, delta / 2),
+        bound=max(x.upper(worse, delta / 2) - x.lower(better, delta / 2) for x in counts),
         only_first_errs=units.total(worse) / units.count,
         only_second_errs=units.total(better) / units.count,
         delta=delta,

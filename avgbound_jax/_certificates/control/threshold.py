@@ -14,11 +14,14 @@ from avgbound_jax._certificates.control import procedures
 from avgbound_jax._certificates.control.counting import Units
 from avgbound_jax._certificates.control.record import METHOD, ThresholdSearch
 from avgbound_jax._certificates.curve import selective_curve
-from avgbound_jax._certificates.evidence import Evidence, Part
+from avgbound_jax._certificates.evidence import Copies, Evidence, Part
 from avgbound_jax._certificates.methods.method import Claim
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.batches import one_batch
+from avgbound_jax._certificates.votes.copies import copied_rows
+from avgbound_jax._certificates.votes.doubts import Waive, screen
 from avgbound_jax._certificates.votes.fingerprint import digest
+from avgbound_jax._certificates.votes.units import counted_rows
 from avgbound_jax._types import Floats, Mask
 
 
@@ -32,6 +35,7 @@ def find_threshold(
     prior: ArrayLike | None = None,
     delta: float = 0.05,
     procedure: str = "holm",
+    waive: Waive = (),
 ) -> Certificate:
     """The lowest threshold on the vote's lead at which a risk is guaranteed to meet a target.
 
@@ -51,6 +55,7 @@ def find_threshold(
         delta: the chance that the threshold misses the target. For a fixed vote, the bound on the
             fraction answered has a `delta` of its own.
         procedure: how a fixed vote's thresholds share δ: "holm", "fallback" or "fixed_sequence".
+        waive: as for `certify`.
 
     Returns:
         A certificate whose `risk.lead` is the threshold, whose `bound` is at most the target, and
@@ -66,7 +71,7 @@ def find_threshold(
     >>> cert.risk.lead, cert.bound, round(cert.answered, 2)
     (0.21, 0.02, 0.74)
     """
-    votes, risk = one_batch(votes), _checked_risk(risk, weights)
+    votes, risk = screen(one_batch(votes), waive), _checked_risk(risk, weights)
     target, delta = inputs.fraction("target", target), inputs.fraction("delta", delta)
     if procedure not in procedures.PROCEDURES:
         raise ValueError(f"procedure must be one of {(*procedures.PROCEDURES,)}, got {procedure!r}")
@@ -87,6 +92,7 @@ def find_threshold(
         assess.certificate(assess.Assessment(risk, [vacuous], delta), *sample),
         parts=None,
         search=ThresholdSearch(target=target, leads=(*tried.tolist(),), procedure=procedure),
+        waived=votes._screened.waived,
     )
     return nothing if weights is not None else _tested(nothing, votes)
 
@@ -95,20 +101,30 @@ def _tested(cert: Certificate, votes: Votes) -> Certificate:
     """A fixed vote's certificate at the lowest lead that passes, or unchanged if none does."""
     assert cert.search is not None
     assert cert.risk is not None
-    target, leads, units = cert.search.target, np.array(cert.search.leads), Units(votes)
+    search, target, leads = cert.search, cert.search.target, np.array(cert.search.leads)
+    counts = [Units(votes, rows) for rows in counted_rows(votes)]
+    if len(counts) > 1:
+        cert = dataclasses.replace(cert, copies=Copies(rows=copied_rows(votes)))
+        assert cert.risk is not None
     row_leads, errs = _outcomes(votes, cert.weights, cert.risk)
     n_reached = np.searchsorted(leads - LEAD_SLACK, row_leads, side="right")
 
-    def at_each_lead(rows: Mask) -> Floats:
+    def at_each_lead(units: Units, rows: Mask) -> Floats:
         each = rows if units.row_weights is None else rows * units.row_weights
         return np.bincount(n_reached, each, len(leads) + 1)[:0:-1].cumsum()[::-1]
 
-    wrong, right = at_each_lead(errs), at_each_lead(~errs)
-    if units.grouped:
-        p_values = procedures.group_p_values(wrong, right, units.count, target)
-    else:
-        p_values = procedures.row_p_values(wrong, right, target)
-    passed = procedures.PROCEDURES[cert.search.procedure](p_values, cert.delta)
+    def passing(units: Units) -> Mask:
+        wrong, right = at_each_lead(units, errs), at_each_lead(units, ~errs)
+        if not units.count:
+            return np.zeros(len(leads), bool)
+        if units.grouped:
+            p_values = procedures.group_p_values(wrong, right, units.count, target)
+        else:
+            p_values = procedures.row_p_values(wrong, right, target)
+        return procedures.PROCEDURES[search.procedure](p_values, cert.delta)
+
+    wrong, right = at_each_lead(counts[0], errs), at_each_lead(counts[0], ~errs)
+    passed = np.all([passing(units) for units in counts], axis=0)
     if not passed.any():
         return cert
     lowest = passed.argmax()
@@ -128,7 +144,7 @@ def _tested(cert: Certificate, votes: Votes) -> Certificate:
         evidence=evidence,
         risk=dataclasses.replace(cert.risk, lead=float(leads[lowest])),
         parts=(part,),
-        answered=units.lower(n_reached > lowest, cert.delta / len(leads)),
+        answered=min(units.lower(n_reached > lowest, cert.delta / len(leads)) for units in counts),
     )
 
 

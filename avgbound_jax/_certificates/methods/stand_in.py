@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 
 from avgbound_jax._certificates import draws
-from avgbound_jax._certificates.methods.method import Bounded, Claim, Method, counted_bound
+from avgbound_jax._certificates.methods.method import (
+    Block,
+    Bounded,
+    Claim,
+    Method,
+    count_errors,
+    counted_bound,
+)
 from avgbound_jax._certificates.shuffle import columns_digest
 from avgbound_jax._certificates.votes.ballots import Votes
 from avgbound_jax._certificates.votes.tally import Sums
@@ -37,26 +44,35 @@ class StandInRows:
         return cls(key, draws.some_rows(key, n_rows, round(_SPENT_FRACTION * n_rows)))
 
 
-def with_stand_in(
-    claim: Claim, stand_in: Floats, rows: StandInRows, votes: Votes, unlabelled: Votes
-) -> Claim:
-    """The claim with all that the method counts. `stand_in` saw only the spent rows."""
-    errors = votes._map(lambda block: votes._errs(votes._rivals(block, stand_in)))
-    return claim.about(
-        claim.weights,
-        stand_in_errors=np.delete(errors, rows.spent).sum(),
-        key=rows.key,
-        prior_rows=rows.spent,
-        stand_in=stand_in,
-        n_unlabelled=unlabelled.n_rows,
-        n_disagreements=count_disagreements(unlabelled, claim.weights, stand_in),
-        unlabelled_fingerprint=unlabelled.fingerprint(),
-    )
+def with_stand_in(claim: Claim, stand_in: Floats, rows: StandInRows, unlabelled: Votes) -> Claim:
+    """The claim with a `stand_in` that saw only the spent rows."""
+    claim = claim.about(claim.weights, key=rows.key, prior_rows=rows.spent, stand_in=stand_in)
+    return with_unlabelled(claim, unlabelled)
+
+
+def with_unlabelled(claim: Claim, unlabelled: Votes) -> Claim:
+    """The claim with its vote's and its stand-in's disagreements on these rows."""
+    terms = {
+        "n_unlabelled": unlabelled.n_rows,
+        "n_disagreements": count_disagreements(
+            unlabelled, claim.weights, claim.details["stand_in"]
+        ),
+        "unlabelled_fingerprint": unlabelled.fingerprint(),
+    }
+    return claim.about(claim.weights, **{**claim.details, **terms})
+
+
+def _count(block: Block) -> Sums:
+    terms, votes = block.claim.details, block.votes
+    counted = np.ones(votes.n_rows, bool)
+    counted[terms["prior_rows"]] = False
+    errors = votes._errs(votes._rivals(block.rows, terms["stand_in"]))[counted[block.rows]]
+    return count_errors(block) | {"stand_in_errors": errors.sum(), "stand_in_rows": len(errors)}
 
 
 def _bound(claim: Claim, sums: Sums) -> Bounded:
     terms: dict[str, Any] = dict(claim.details)
-    errors, n_counted = terms.pop("stand_in_errors"), sums["rows"] - len(terms["prior_rows"])
+    errors, n_counted = sums["stand_in_errors"], sums["stand_in_rows"]
     of_stand_in, evidence = counted_bound(errors, n_counted, claim.shares["stand_in"], **terms)
     of_disagreement, _ = counted_bound(
         terms["n_disagreements"], terms["n_unlabelled"], claim.shares["disagreement"]
@@ -69,4 +85,5 @@ STAND_IN = Method(
     "the Clopper-Pearson bounds for a stand-in and for their disagreement",
     ("stand_in", "disagreement"),
     _bound,
+    _count,
 )

@@ -8,7 +8,7 @@ import abc
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +20,23 @@ from avgbound_jax._certificates.votes.fingerprint import Fingerprint
 from avgbound_jax._types import Floats, Integers, Mask
 
 Rows = slice | Integers
+
+
+class Screened(NamedTuple):
+    """What the doubts made of some rows, which travels with their votes.
+
+    Attributes:
+        waived: the doubts that were switched off.
+        twins: which rows are copies, as in `copies`; None if none is known to be.
+        compared: whether the rows were compared already, so that their votes need not be.
+    """
+
+    waived: tuple[str, ...] = ()
+    twins: Integers | None = None
+    compared: bool = False
+
+
+UNSCREENED = Screened()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +68,7 @@ class Votes(abc.ABC):
     # or the votes on unlabelled rows.
     _predicted: "Votes | None" = field(default=None, kw_only=True)
     _unlabelled: "Votes | None" = field(default=None, kw_only=True)
+    _screened: Screened = field(default=UNSCREENED, kw_only=True)
 
     @property
     def n_rows(self) -> int:
@@ -135,6 +153,7 @@ class Votes(abc.ABC):
             _row_weights=None if self._row_weights is None else self._row_weights[rows],
             _predicted=None,
             _unlabelled=None,
+            _screened=self._screened._replace(twins=None),
         )
 
     def _with(self, classes: Iterable[Any] | None = None, groups: Any = None) -> "Votes":

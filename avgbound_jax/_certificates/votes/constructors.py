@@ -63,7 +63,6 @@ def hard_votes(
         values, names = _encode_in_blocks(values, names), tuple(range(len(names)))
     mask, voters = arguments.mask_for(heldout, predictions, values), frames.voter_names(predictions)
     votes = HardVotes(values, codes, len(names), mask, names, _names=voters)
-    doubts.warn_of_mask(votes)
     return votes._with(spelled, frames.same_rows("groups", groups, "predictions", predictions))
 
 
@@ -112,7 +111,6 @@ def soft_votes(
             raise ValueError(f"each voter's probabilities must sum to 1, got {sums[off][0]:.6g}")
     codes = encode(truth.astype(object), tuple(names.tolist()))
     votes = SoftVotes(values, codes, len(names), arguments.mask_for(heldout, probabilities, values))
-    doubts.warn_of_mask(votes)
     groups = frames.same_rows("groups", groups, "probabilities", probabilities)
     return votes._with(names.tolist(), groups)
 
@@ -148,7 +146,6 @@ def real_votes(
     codes, mask = is_positive(truth, positive), arguments.mask_for(heldout, outputs, values)
     votes = RealVotes(values, codes, 2, mask, _names=frames.voter_names(outputs))
     doubts.warn_of_probabilities(lowest, codes)
-    doubts.warn_of_mask(votes)
     negative = next(iter(truth[codes == 0]), None)
     names = negative, 1 if positive is None else positive
     return votes._with(names, frames.same_rows("groups", groups, "outputs", outputs))

@@ -1,12 +1,13 @@
 """The checked form of a pool of all linear voters, and predictions with a posterior over it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from avgbound_jax._certificates import inputs
+from avgbound_jax._certificates.votes.ballots import UNSCREENED, Screened
 from avgbound_jax._certificates.votes.constructors import is_positive
 from avgbound_jax._certificates.votes.fingerprint import Fingerprint
 from avgbound_jax._certificates.votes.gaussians import mixture
@@ -24,6 +25,7 @@ class LinearVotes:
 
     features: Floats
     signs: Floats
+    _screened: Screened = field(default=UNSCREENED, kw_only=True)
 
     @property
     def n_rows(self) -> int:

@@ -1,16 +1,14 @@
 """One pass over the rows, which counts all that the bounds on one vote need."""
 
-import functools
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from avgbound_jax._certificates.votes.ballots import Rows
+from avgbound_jax._threads import serial_blas
 from avgbound_jax._types import Integers
 
 Sums = dict[str, Any]
@@ -27,16 +25,6 @@ def tally(votes: Any, count: Callable[[Rows], Sums], rows: Integers | None = Non
         if len(tasks) == 1:
             return add(map(count, pieces))
         return add(pool.map(lambda task: add(map(count, task)), tasks))
-
-
-def serial_blas() -> AbstractContextManager[Any]:
-    """Keeps BLAS to one thread: on products this small its threads mostly wait for each other."""
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
-@functools.cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def add(parts: Iterable[Sums]) -> Sums:

@@ -8,6 +8,7 @@ import numpy as np
 from avgbound_jax._bounds.risk import Label
 from avgbound_jax._certificates import draws
 from avgbound_jax._certificates.votes.ballots import Votes
+from avgbound_jax._certificates.votes.copies import copied_rows
 from avgbound_jax._types import Integers
 
 
@@ -27,6 +28,12 @@ def units(votes: Any, label: Label | None, rows: Integers | None) -> tuple[Any, 
         weights[rows] = 1 / np.bincount(groups[rows])[groups[rows]]
         votes = dataclasses.replace(votes, _row_weights=weights)
     return votes, rows
+
+
+def counted_rows(votes: Votes) -> list[Integers | None]:
+    """The rows of each count that must bear a result out: all, and then those that are no copy."""
+    copies = copied_rows(votes)
+    return [None, np.delete(np.arange(votes.n_rows), copies)] if len(copies) else [None]
 
 
 def some_units(votes: Votes, key: str, count: int) -> Integers:

@@ -14,8 +14,11 @@ from avgbound_jax._certificates.votes.constructors import (
     real_votes,
     soft_votes,
 )
+from avgbound_jax._certificates.votes.copies import vote_patterns
+from avgbound_jax._certificates.votes.doubts import check_reuse
 from avgbound_jax._certificates.votes.units import require_ungrouped
-from avgbound_jax._types import Floats
+from avgbound_jax._doubts import DoubtError
+from avgbound_jax._types import Floats, Integers
 
 ENOUGH_VARIETY = 20
 """With this many distinct values, two samples are not equal by chance."""
@@ -45,13 +48,21 @@ def unlabelled_votes(unlabelled: ArrayLike | Votes, like: Votes) -> Votes:
 
 
 def require_other_rows(unlabelled: Votes, labelled: Votes) -> None:
-    """Refuses unlabelled votes that begin or end with those of the labelled rows."""
-    m, values = labelled.n_rows, unlabelled._values
-    if len(values) < m or len(np.unique(labelled._values[:1000], axis=0)) < ENOUGH_VARIETY:
+    """Refuses unlabelled votes that repeat those of the labelled rows."""
+    if "reused_rows" in labelled._screened.waived:
         return
-    own, *ends = (unlabelled_votes(v, labelled) for v in (labelled, values[:m], values[-m:]))
-    if own.fingerprint() in [end.fingerprint() for end in ends]:
-        raise ValueError("unlabelled holds the labelled rows' votes: give those of other rows")
+    m, both = labelled.n_rows, np.concatenate([labelled._values, unlabelled._values])
+    patterns = vote_patterns(unlabelled_votes(both, labelled)._values)
+    check_reuse(patterns[:m], patterns[m:])
+    ends = patterns[m : 2 * m], patterns[-m:]
+    if len(np.unique(patterns[:m])) >= ENOUGH_VARIETY and any(
+        unlabelled.n_rows >= m and np.array_equal(end, patterns[:m]) for end in ends
+    ):
+        raise DoubtError("reused_rows", "unlabelled holds the labelled rows' votes")
+
+
+def without_rows(unlabelled: Votes, rows: Integers) -> Votes:
+    return unlabelled_votes(np.delete(unlabelled._values, rows, 0), unlabelled)
 
 
 def count_disagreements(votes: Votes, first: Floats, second: Floats) -> int:

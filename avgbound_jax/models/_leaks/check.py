@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from avgbound_jax._doubts import DoubtError
 from avgbound_jax.models._committees import Voting
 from avgbound_jax.models._ensemble import LeakTest, NotAVoteError, is_a
 from avgbound_jax.models._unwrap import open_ensemble, step_inputs, unwrap
@@ -25,11 +26,7 @@ def check_unseen(model: Any, X: Any, labels: NDArray[Any]) -> list[str]:
         cause = str(error) if isinstance(error, NotAVoteError) else f"opening it gave {error!r}"
     name = type(model).__name__
     if alarms := [test for test in tests if test.p_value < _FALSE_ALARM_RATE]:
-        raise ValueError(
-            f'rows="unseen", but this {name} saw these rows in training: {alarms[0].finding}. '
-            'Give rows that it never saw, or its training rows with rows="out_of_bag" or '
-            'rows="training". If you know that it never saw them, pass check_leaks=False'
-        )
+        raise DoubtError("leaks", f"this {name} saw these rows in training ({alarms[0].finding})")
     if tests and not cause:
         return []
     cause = cause or "no leak test applies to it"
@@ -40,7 +37,7 @@ def leak_tests(model: Any, X: Any, labels: NDArray[Any]) -> Iterator[LeakTest]:
     steps, classifier = unwrap(model)
     *received, X = step_inputs(steps, X)
     for step, rows in zip(steps, received, strict=True):
-        if _was_fitted_on(step, rows):
+        if was_fitted_on(step, rows):
             yield LeakTest(0.0, "its StandardScaler holds their means and variances")
     ensemble = open_ensemble(classifier)
     if isinstance(ensemble, Voting):
@@ -51,8 +48,9 @@ def leak_tests(model: Any, X: Any, labels: NDArray[Any]) -> Iterator[LeakTest]:
         yield from ensemble.leak_tests(X, ensemble.codes(labels))
 
 
-def _was_fitted_on(step: Any, X: Any) -> bool:
+def was_fitted_on(step: Any, X: Any) -> bool:
     """Whether the step is a StandardScaler that holds exactly these rows' means and variances."""
+    step = step.estimator if is_a(step, "sklearn", "FrozenEstimator") else step
     if not is_a(step, "sklearn", "StandardScaler") or step.var_ is None:
         return False
     twin = type(step)(**step.get_params()).fit(X)
