@@ -43,15 +43,20 @@ def input_columns(
     label: int | None,
     ignore: Collection[str],
     keep: Collection[str],
+    *,
+    by_name: bool = False,
 ) -> list[int]:
-    """The columns that hold voters or features, with a note on each that is left out unasked."""
+    """The columns that hold voters or features, with a note on each that is left out unasked.
+
+    With `by_name`, the values have no say in which columns are identifiers.
+    """
     left_out = {label, *map(table.column, ignore)}
     kept = set(map(table.column, keep))
     chosen = []
     for column, name in enumerate(table.names):
         if column in left_out:
             continue
-        reason = None if column in kept else _why_not_input(table, column)
+        reason = None if column in kept else _why_not_input(table, column, by_name)
         if reason is None:
             table.column(name)  # Refuses a name that two columns share.
             chosen.append(column)
@@ -69,7 +74,7 @@ def copy_error(table: Table, name: str) -> ValueError:
     )
 
 
-def _why_not_input(table: Table, column: int) -> str | None:
+def _why_not_input(table: Table, column: int, by_name: bool) -> str | None:
     name, codes = cells.fold(table.names[column]), table.codes[:, column]
     if not table.texts[codes[0]] and (codes == codes[0]).all() and UNNAMED.fullmatch(name):
         return "is empty"
@@ -78,10 +83,14 @@ def _why_not_input(table: Table, column: int) -> str | None:
             return "is an index"
         problem = f"column {column + 1} holds values but has no name: give it one"
         raise table.error(problem + table.or_ignore(table.names[column]))
+    if names_rows(table.names[column]) and by_name:
+        return "is named like an identifier (--keep keeps it)"
     if names_rows(table.names[column]) and len(np.unique(codes)) > max(2, 0.9 * len(codes)):
         return "identifies the rows (--keep keeps it)"
     if len(codes) >= ENOUGH_ROWS and _counts_up([table.texts[code] for code in codes[:1000]]):
-        return "counts the rows (--keep keeps it)"
+        if not by_name:
+            return "counts the rows (--keep keeps it)"
+        table.notes.append(f"kept {table.names[column]!r}, which counts the rows: --ignore it")
     return None
 
 

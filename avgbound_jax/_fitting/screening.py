@@ -23,8 +23,8 @@ _ID = re.compile(r"(?i:(.*[ _.-])?(id|uuid))|.*[a-z]I[dD]")
 _INDEX = re.compile(r"idx|index|level_0|row|row[ _.]?(names?|number)|#")
 # Names that stand for an id if they have many values, and may otherwise be a category's.
 _LIKE_ID = re.compile(
-    r"id[ _.-].*|(.*[ _.-])?(guid|ids)|groups|(patient|subject|subj|participant|person|user|customer|"
-    r"client|speaker|author|household|family|student|account|session|device)"
+    r"id[ _.-].*|(.*[ _.-])?(guid|ids)|groups|(patient|subject|subj|participant|person|user|"
+    r"customer|client|speaker|author|household|family|student|account|session|device)"
     r"[ _.-]?(id|no\.?|nr|nbr|num|number|code|key|name|#)?"
 )
 _FEW_IDS = 20
@@ -190,7 +190,7 @@ def _sorts(numbers: Floats, labels: np.ndarray, groups: Integers | None) -> bool
 
 
 def _acts_as_id(column: Column, columns: Sequence[Column], labels: np.ndarray) -> bool:
-    """Whether distinct rows come in sets of one size by this column, each set with its own label."""
+    """Whether this column puts distinct rows in sets of one size, each with one label."""
     cells = comparable(column)
     if len(columns) < 2 or (cells[:1000] % 1 > 0).any() or len(np.unique(cells[:1000])) < 5:
         return False

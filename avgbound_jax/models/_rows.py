@@ -53,7 +53,7 @@ def numeric_column(X: Any, index: int) -> Floats:
 
 
 def table_columns(X: Any) -> list[Column]:
-    """The columns of any model's input. A wide array gives its outer ones and a digest of each row."""
+    """The columns of any model's input. A wide array gives its outer ones, and a row's digest."""
     if is_frame(X):
         return columns_of(X)
     X = X.get_data() if hasattr(X, "get_data") else X

@@ -132,7 +132,7 @@ def _is_the_model(
 
 
 def _screened(labelled: list[Column], unlabelled: list[Column], known: Screened) -> Screened:
-    """The doubts about the unlabelled rows, which must be neither the labelled ones nor their kin."""
+    """The doubts about the unlabelled rows, which must not repeat labelled rows or their ids."""
     m, pairs = len(labelled[0].codes), list(zip(labelled, unlabelled, strict=False))
     both = [
         dataclasses.replace(column_of(a.name, np.concatenate([a.cells(), b.cells()])), kind=a.kind)

@@ -4,7 +4,8 @@ from scipy import stats
 
 from avgbound_jax._fitting import pipeline, voters
 from avgbound_jax._fitting.columns import column_of, columns_of
-from avgbound_jax._fitting.source import Source, default_order
+from avgbound_jax._fitting.source import Source
+from avgbound_jax._fitting.plan import split_order
 from avgbound_jax._learners.pools.question_trees import is_tree
 
 
@@ -63,12 +64,12 @@ def test_a_rule_that_reads_ahead_and_goes_back_is_refused(monkeypatch):
         fit(np.arange(100)[:, None] ** 2, np.arange(100) % 2, None, None)
 
 
-def test_the_default_order_serves_a_source_that_is_sorted_by_label():
+def test_the_order_serves_a_source_that_is_sorted_by_label():
     """The counted labels must be binomial. One fixed permutation gives a variance near 1."""
     n_rows, random, counts = 400, np.random.default_rng(0), []
     for _ in range(400):
         labels = np.sort(random.integers(2, size=n_rows))
-        order = default_order(source(random.random((n_rows, 1)), labels), 0)
+        order = split_order(source(random.random((n_rows, 1)), labels), 0)
         counts.append(labels[order[-40:]].sum())
     errors = np.array(counts)
     assert errors.var() == pytest.approx(40 / 4, rel=0.25)
