@@ -97,7 +97,8 @@ class Certificate(ComparedByValue):
         return " ".join([claim, grounds, *self._further_terms(), *self._doubts()])
 
     def _doubts(self) -> list[str]:
-        return [*wording.copies(self.copies), *waived_sentence(self.waived), *self.caveats]
+        unseen = wording.out_of_sight(self.n_groups is not None)
+        return [unseen, *wording.copies(self.copies), *waived_sentence(self.waived), *self.caveats]
 
     def _further_terms(self) -> list[str]:
         notes = wording.class_counts(self.parts or (), "group" if self.n_groups else "row")

@@ -82,6 +82,14 @@ def class_counts(parts: Sequence[Part], unit: str) -> list[str]:
     return [f"It counts {listed(shown)}."] * bool(shown)
 
 
+def out_of_sight(grouped: bool) -> str:
+    """What no call can see. A search that does not route `groups` drops them in silence."""
+    return (
+        f"It {'' if grouped else 'was given no groups, and '}cannot see whether any preprocessing, "
+        "or an offset such as base_margin, was fitted on these rows."
+    )
+
+
 def copies(found: Copies | None) -> list[str]:
     if found is None:
         return []

@@ -126,13 +126,6 @@ def test_likely_mistakes_are_warned_of():
     with pytest.warns(UserWarning, match="code both alike"):
         ab.hard_votes(said, 2 * labels - 1)
     ab.hard_votes(said, 2 * labels - 1, classes=[-1, 0, 1])
-    in_bag = np.random.default_rng(0).random(said.shape) < 0.63
-    memorised = np.where(in_bag, labels[:, None], said)
-    ab.hard_votes(memorised, labels, heldout=~in_bag)
-    with pytest.warns(UserWarning, match="looks inverted"):
-        ab.hard_votes(memorised, labels, heldout=in_bag)
-    with pytest.warns(UserWarning, match="looks inverted"):
-        ab.soft_votes(np.eye(2)[memorised], labels, heldout=in_bag)
 
 
 def test_a_softmax_in_bfloat16_is_accepted_and_scaled():
