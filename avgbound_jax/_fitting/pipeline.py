@@ -96,14 +96,14 @@ def fit_vote(
     goal = _with_classes(goal, classes, len(spent.classes), notes)
     frame = read_frame(features, source.columns, rows, source.raw)
     groups = None if source.groups is None else source.groups[rows]
+    caveats = []
+    if source.check_pool and isinstance(voters, Average) and voters.reads_raw:
+        caveats = source.check_pool(voters.pool, source, waived)
     votes = count_votes(voters, frame, labels[rows], classes, groups, max_votes)
 
     screened = _screened(source, voters, frame, truth, waived)
     twins = without_seen(screened.twins, rows)
     votes = dataclasses.replace(votes, _screened=screened._replace(twins=twins))
-    caveats = []
-    if source.check_pool and isinstance(voters, Average) and voters.reads_raw:
-        caveats = source.check_pool(voters.pool, source, waived)
     found = tuple(
         dataclasses.replace(cert, caveats=(*cert.caveats, *caveats))
         for cert in certify(votes, goal)
