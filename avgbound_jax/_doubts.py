@@ -46,7 +46,7 @@ DOUBTS = {
     "leaks": Doubt(
         "the voters saw neither the counted rows nor their labels",
         'give rows that it never saw, or its training rows with rows="out_of_bag" or '
-        'rows="training"',
+        'rows="training"; check_leaks=False waives this check too',
         "give the pool unfitted, or certify a fitted model on unseen rows with certify_model",
     ),
     "inverted_mask": Doubt(
@@ -55,7 +55,7 @@ DOUBTS = {
         command="save the array 'heldout' as True where a voter never saw a row",
     ),
     "reused_rows": Doubt(
-        "the unlabelled rows are not the labelled ones",
+        "the unlabelled rows are a fresh sample",
         "give further rows, which had no part in making the vote",
     ),
 }
@@ -101,7 +101,7 @@ def waivers(*given: str | Iterable[str] | None) -> tuple[str, ...]:
 def waived_sentence(waived: Iterable[str] | None) -> list[str]:
     """What a certificate says of its waivers. A later release may know more doubts."""
     terms = [
-        f"{name} (it assumes that {DOUBTS[name].assumed})" if name in DOUBTS else name
+        f"{name} (switched off, assuming that {DOUBTS[name].assumed})" if name in DOUBTS else name
         for name in waived or ()
     ]
     return [f"The user waived these checks: {'; '.join(terms)}."] * bool(terms)

@@ -141,7 +141,8 @@ def check_ids(
 def comparable(column: Column) -> np.ndarray:
     """Numbers that are equal where the cells are, however a number is spelled."""
     numbers = column.as_numbers()
-    return numbers if (np.isnan(numbers) == column.gaps()).all() else column.identities()
+    is_numeric = (np.isnan(numbers) == column.gaps()).all()
+    return numbers if is_numeric else copies.row_numbers([column.identities()])
 
 
 def changes_output(predict: Callable[[Any], np.ndarray], table: Any, place: int) -> bool:

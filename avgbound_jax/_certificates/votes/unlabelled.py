@@ -53,12 +53,12 @@ def require_other_rows(unlabelled: Votes, labelled: Votes) -> None:
         return
     m, both = labelled.n_rows, np.concatenate([labelled._values, unlabelled._values])
     patterns = vote_patterns(unlabelled_votes(both, labelled)._values)
-    check_reuse(patterns[:m], patterns[m:])
     ends = patterns[m : 2 * m], patterns[-m:]
     if len(np.unique(patterns[:m])) >= ENOUGH_VARIETY and any(
         unlabelled.n_rows >= m and np.array_equal(end, patterns[:m]) for end in ends
     ):
         raise DoubtError("reused_rows", "unlabelled holds the labelled rows' votes")
+    check_reuse(patterns[:m], patterns[m:])
 
 
 def without_rows(unlabelled: Votes, rows: Integers) -> Votes:
