@@ -108,7 +108,7 @@ def _with_own_marks(table: Table, columns: list[int], recipe: Recipe) -> Table:
     if recipe.dialect.decimal:
         return table
     part, other = table.take(columns), "." if table.mark == "," else ","
-    unread = np.flatnonzero(np.isnan(part.numbers))
+    unread = np.flatnonzero(np.isnan(part.numbers)).tolist()
     foreign = {c: text for c in unread if (text := cells.numeral(part.texts[c], other))}
     remedy = "pass --decimal comma or --decimal point"
     if not foreign:

@@ -139,7 +139,8 @@ class Table:
 
     def blank_rows(self) -> Mask:
         """Whether each row's cells are all empty."""
-        return np.array([not text for text in self.texts], bool)[self.codes].all(axis=1)
+        empty = np.array([not text for text in self.texts], bool)
+        return np.asarray(empty[self.codes].all(axis=1))
 
     def with_mark(self) -> "Table":
         """The table with the decimal mark that its cells show, unless one was stated."""
@@ -151,6 +152,8 @@ class Table:
             doubtful = np.array([cells.mark_of(text) == "either" for text in used.texts])
             name = used.names[doubtful[used.codes].any(axis=0).argmax()]
             raise self.error(f"{error}{self.or_ignore(name)}") from None
+        if mark == "comma":
+            used._refuse_rival_marks()
         dialect = dataclasses.replace(self.dialect, decimal=mark)
         return dataclasses.replace(self, dialect=dialect, mark_inferred=True)
 
@@ -188,6 +191,17 @@ class Table:
     def key(self, text: str) -> str:
         """What `text` is compared by, as a class or a category."""
         return str(text) if self.dialect.match == "exact" else cells.key(text, self.mark)
+
+    def _refuse_rival_marks(self) -> None:
+        """Otherwise one column of lists such as 3,4 would turn a column of 0.5 into categories."""
+        marks = np.array(list(map(cells.mark_of, self.texts)), object)
+        points, commas = ((marks == x)[self.codes].sum(axis=0) for x in ("point", "comma"))
+        if (points > commas).any() and np.sign(points - commas).sum() >= 0:
+            point, comma = (self.names[j] for j in np.argsort(commas - points)[[0, -1]])
+            raise self.error(
+                f"{point!r} has decimal points, and {comma!r} seems to have decimal commas: "
+                f"pass --decimal comma or --decimal point{self.or_ignore(comma)}"
+            )
 
     def _with(self, codes: NDArray[np.int32], **changes: Any) -> "Table":
         used = np.zeros(len(self.texts), bool)

@@ -62,6 +62,7 @@ def _grid(path: Path) -> np.ndarray:
     if len(text) > _MOST_TEXT:
         limit = f"more than {_MOST_TEXT >> 20} MiB of text, which is the limit for weights"
         raise FileError(path, f"{limit}; an .npy file may hold more")
+    rows: list[list]
     if text.startswith(("[", "{")):
         try:
             found = msgspec.json.decode(text, type=list[float | str] | dict[str, float | str])

@@ -101,6 +101,7 @@ def test_names_alone_decide_which_columns_are_left_out(load, ids):
     [
         (CSV + "1,many,1,2\n", "line 6: 'many' under 'b' is not a finite number.*`categorical`"),
         (CSV + "1,many,1,2\n", r"or ignore=\['b'\]"),
+        ("x;tags;label\n0.5;1,2;a\n0.5;3,4;b\n", r"'x' has decimal points.*ignore=\['tags'\]"),
         (ARFF + "1,1,1,7\n", "line 13: this cannot be read as ARFF .bad nominal value"),
         (b"x,label\nK\xc3\xb6ln,a\nK\xf6ln,b\n", "line 3: this line is not UTF-8, and line 2 is"),
         (CSV + "1,1,1,\n", "missing label"),
