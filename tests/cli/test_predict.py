@@ -16,6 +16,7 @@ def fit(run):
 
     def fit(values, labels, options="", status=0):
         lines = [f"{value};{label}" for value, label in zip(values, labels, strict=True)]
+        np.random.default_rng(0).shuffle(lines)  # Sorted, the column would pass for a row counter.
         Path("table.csv").write_text("\n".join(["x;label", *lines]))
         rule = "--voters stumps --method single_voter --set-aside 0.5 --cuts 100"
         found = run(f"fit table.csv {rule} {options} --out vote.json", status)
