@@ -1,14 +1,11 @@
 """Speed beside baselines, in one run on the same cores. Each row checks that the answers agree.
 
-It prints the table of docs/speed.md.
+It prints the table row by row, and writes it as speed.md.
 """
 
 import argparse
 import functools
 import itertools
-import json
-import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,15 +14,20 @@ from typing import Any
 import jax
 import numpy as np
 from scipy import stats
+from sklearn.datasets import make_classification
 from sklearn.ensemble import AdaBoostClassifier
 
 import avgbound_jax as ab
 import baselines
-import loops
+from cases import read_cases
+from reports import write_page
 from timing import Timing, compiled, hosted, swept, timed
 
 KEY = jax.random.key(0)
+ASIDE = 0.1  # The fraction of the rows that places the cuts.
+N_CUTS = 10
 HEADER = "| work | time | compiling | memory | baseline | speed-up | check |\n" + "|---" * 7 + "|"
+SCALED = "¹ A part was timed and scaled: one seed, or 2% of the pairs."
 
 
 def row(work: str, ours: Timing, baseline: str = "", seconds: float = 0, check: str = "") -> str:
@@ -46,53 +48,63 @@ def agreed(name: str, gap: float, most: float) -> str:
     return f"{name} {gap:.3g}"
 
 
-def beside_loop(work: str, ours: Timing, release: Path | None, *arguments: str) -> str:
-    """A row whose baseline is a loop of `loops.py`, run on `release` or else on this library."""
-    home = (release or Path(ab.__file__).parents[1]).resolve()
-    environment = {**os.environ, "PYTHONPATH": str(home), "TQDM_DISABLE": "1"}
-    loop = json.loads(
-        subprocess.check_output([sys.executable, loops.__file__, *arguments], env=environment)
-    )
-    if not Path(loop["library"]).is_relative_to(home):
-        raise SystemExit(f"the loop imported {loop['library']}, and not the library in {home}")
-    ratio = stats.gmean(np.asarray(ours.result) / loop["bounds"])
-    check = agreed("bound ratio", ratio, 1.05)
-    agreed("inverse bound ratio", 1 / ratio, 1.25)
-    return row(
-        work, ours, f"a loop on {'0.1.0' if release else 'this version'}", loop["seconds"], check
-    )
+def table() -> tuple[np.ndarray, np.ndarray]:
+    """2,000 rows of 20 features, and labels of ±1."""
+    features, labels = make_classification(2000, 20, n_informative=10, random_state=0)
+    return features, 2 * labels - 1
 
 
 def own_stumps(key: jax.Array, features: jax.Array, labels: jax.Array) -> tuple[Any, Any]:
-    (aside, _), (features, labels) = ab.split_rows(key, (features, labels), loops.ASIDE)
-    return ab.stump_outputs(features, ab.quantile_cuts(aside, loops.N_CUTS)), labels
+    (aside, _), (features, labels) = ab.split_rows(key, (features, labels), ASIDE)
+    return ab.stump_outputs(features, ab.quantile_cuts(aside, N_CUTS)), labels
 
 
-def stumps(release: Path | None) -> Iterator[str]:
-    def trial(key: jax.Array, *table: jax.Array) -> jax.Array:
+def host_stumps(key: jax.Array, features: np.ndarray, labels: np.ndarray) -> tuple[Any, Any]:
+    rows = np.asarray(jax.random.permutation(key, len(labels)))
+    aside, rest = np.split(rows, [round(ASIDE * len(rows))])
+    return ab.stump_pool(features[aside], n_cuts=N_CUTS).outputs(features[rest]), labels[rest]
+
+
+def beside_loop(work: str, pure: Callable, checked: Callable, n_seeds: int, repeats: int) -> str:
+    """A sweep of a pure trial, beside a Python loop that does the same with the checked layer."""
+    keys, data = jax.random.split(KEY, n_seeds), table()
+    ours = swept(lambda: ab.sweep(pure, keys, args=data), repeats)
+    loop = timed(lambda: [checked(key, *host_stumps(key, *data)) for key in keys], repeats)
+    ratio = stats.gmean(np.asarray(ours.result) / loop.result)
+    check = agreed("bound ratio", ratio, 1.05)
+    agreed("inverse bound ratio", 1 / ratio, 1.25)
+    work += f": {n_seeds} seeds, 2,000 × 400"
+    return row(work, ours, "a loop on the host", loop.seconds, check)
+
+
+def stumps() -> Iterator[str]:
+    def pure(key: jax.Array, *table: jax.Array) -> jax.Array:
         sample = own_stumps(key, *table)
         return ab.certified_bound(*sample, ab.adaboost(*sample).weights).bound
 
-    ours = swept(functools.partial(ab.sweep, trial, loops.seeds(32), args=loops.table()))
-    work = "split, stumps, AdaBoost and `certified_bound`: 32 seeds, 2,000 × 400"
-    yield beside_loop(work, ours, release, "stumps")
+    def checked(key: jax.Array, *sample: np.ndarray) -> float:
+        return ab.certify(ab.hard_votes(*sample), ab.adaboost(*sample).weights).bound
+
+    yield beside_loop("split, stumps, AdaBoost and `certified_bound`", pure, checked, 32, 5)
 
 
-def learning(release: Path | None) -> Iterator[str]:
-    def trial(key: jax.Array, *table: jax.Array) -> jax.Array:
+def learning() -> Iterator[str]:
+    def pure(key: jax.Array, *table: jax.Array) -> jax.Array:
         return ab.learn_vote(jax.random.fold_in(key, 1), *own_stumps(key, *table)).bound
 
-    ours = swept(functools.partial(ab.sweep, trial, loops.seeds(16), args=loops.table()), 2)
-    work = "split, stumps and `learn_vote`: 16 seeds, 2,000 × 400"
-    yield beside_loop(work, ours, release, "learning")
+    def checked(key: jax.Array, *sample: np.ndarray) -> float:
+        return ab.learn(key, ab.hard_votes(*sample)).bound
+
+    yield beside_loop("split, stumps and `learn_vote`", pure, checked, 16, 2)
 
 
-def tandem(release: Path | None, folder: Path | None) -> Iterator[str]:
+def tandem(folder: Path | None) -> Iterator[str]:
     if folder is None:
         print("Left out tandem, which needs --cases.", file=sys.stderr)
         return
-    work = '`learn(method="tandem")`: the 12 bagged cases'
-    yield beside_loop(work, swept(loops.tandem(folder), 3), release, "tandem", str(folder))
+    bagged = [case.votes for case in read_cases(folder) if case.pool == "bagged"]
+    ours = swept(lambda: [ab.learn(KEY, votes, method="tandem").bound for votes in bagged], 3)
+    yield row(f'`learn(method="tandem")`: the {len(bagged)} bagged cases', ours)
 
 
 def boosting() -> Iterator[str]:
@@ -108,7 +120,7 @@ def boosting() -> Iterator[str]:
     def drawn(key: jax.Array) -> Any:
         return ab.adaboost(*draw(key))
 
-    keys, work = loops.seeds(100), "the paper's AdaBoost sweep: 100 seeds, 150 × 10,000"
+    keys, work = jax.random.split(KEY, 100), "the paper's AdaBoost sweep: 100 seeds, 150 × 10,000"
     samples = ab.sweep(draw, keys)
     outputs, labels = map(np.array, samples)
     ours = swept(lambda: ab.sweep(given, keys, args=(samples,)))
@@ -202,27 +214,29 @@ def scaling() -> Iterator[str]:
 
 def main() -> None:
     parts: dict[str, Callable[[], Iterator[str]]] = {
-        "stumps": lambda: stumps(options.release),
-        "learning": lambda: learning(options.release),
+        "stumps": stumps,
+        "learning": learning,
         "boosting": boosting,
         "grid": grid,
         "certifying": certifying,
-        "tandem": lambda: tandem(options.release, options.cases),
+        "tandem": lambda: tandem(options.cases),
         "inverse": inverse,
         "scaling": scaling,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=Path, help="a benchmark folder, for the row on tandem")
-    parser.add_argument("--release", type=Path, help="a checkout of version 0.1.0, for the loops")
     parser.add_argument("--only", nargs="+", choices=parts, help="the parts to run")
+    parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args()
-    if options.release and not (options.release / "avgbound_jax" / "__init__.py").is_file():
-        parser.error(f"{options.release} is not a checkout of avgbound_jax")
-    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, NumPy {np.__version__}\n")
-    print(HEADER)
+    software = f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, NumPy {np.__version__}"
+    print(f"{software}\n\n{HEADER}")
+    lines = [HEADER]
     for name in options.only or parts:
         for line in parts[name]():
             print(line, flush=True)
+            lines.append(line)
+    text = "\n".join([*lines, "", SCALED, ""])
+    write_page(options.out / "speed.md", "Speed", __file__, {software: text})
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ error is then its error on the population.
 """
 
 import argparse
+from pathlib import Path
 
 import jax
 import numpy as np
 
 import avgbound_jax as ab
+from reports import numbered_keys, report, seed_of
 
 
 def population(n_points: int = 20_000, n_voters: int = 60) -> np.ndarray:
@@ -46,19 +48,22 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--rows", type=int, default=200)
     parser.add_argument("--delta", type=float, default=0.05)
+    parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args()
     right = population()
     everyone = ab.hard_votes(right, np.ones(len(right), bool))
 
     def trial(key: jax.Array) -> dict[str, dict[str, float]]:
-        rng = np.random.default_rng([1, int(jax.random.key_data(key)[-1])])
+        rng = np.random.default_rng([1, seed_of(key)])
         votes = ab.hard_votes(rng.choice(right, options.rows), np.ones(options.rows, bool))
         found = certificates(key, votes, options.delta)
         return {name: outcome(cert, everyone) for name, cert in found.items()}
 
-    results = ab.sweep(trial, jax.vmap(jax.random.key)(np.arange(options.seeds)), host=True)
+    results = ab.sweep(trial, numbered_keys(options.seeds), host=True)
     columns = ["sample error", "true error", "bound", "failed"]
-    print(ab.results_table(results, levels="call", columns=columns))
+    heading = f"{options.seeds} samples of {options.rows} rows, at δ = {options.delta}"
+    sections = {heading: ab.results_table(results, levels="call", columns=columns)}
+    report(options.out / "coverage.md", "How often certificates fail", __file__, sections)
 
 
 if __name__ == "__main__":

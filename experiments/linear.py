@@ -1,11 +1,11 @@
 """Certificates of linear classifiers on real tables: learned, the Bayes point and an SVM.
 
 Each seed splits a table three ways. A tenth of the rows fixes the feature map, seven tenths train
-and certify, and the last fifth only measures the test error.
+and certify, and the last fifth only measures the test error. Writes linear_SCALING.md, and every
+seed's figures in linear_SCALING.csv.
 """
 
 import argparse
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 import avgbound_jax as ab
-from tables import read_tables
+from reports import as_frame, numbered_keys, report, seed_of
+from tables import as_text, read_tables
 
 Floats = NDArray[np.float64]
 
@@ -37,7 +38,7 @@ def feature_map(table: pd.DataFrame, aside: pd.DataFrame, scaling: str) -> Float
     return np.column_stack([scaled, np.ones(len(scaled))])
 
 
-def certificates(features: Floats, labels: Floats, seed: int) -> dict[str, ab.Certificate]:
+def certificates(key: jax.Array, features: Floats, labels: Floats) -> dict[str, ab.Certificate]:
     """Each method at its best setting. One event covers all posteriors, so choosing is free."""
     votes = ab.linear_votes(features, labels)
 
@@ -46,7 +47,7 @@ def certificates(features: Floats, labels: Floats, seed: int) -> dict[str, ab.Ce
         return min(found, key=lambda cert: cert.bound)
 
     found = {
-        "learned": ab.learn(jax.random.key(seed), votes),
+        "learned": ab.learn(key, votes),
         "Bayes point": best([ab.bayes_point(features, labels, slack=s) for s in SLACKS]),
         "SVM": best([ab.linear_med(features, labels, penalty=c) for c in PENALTIES]),
     }
@@ -55,21 +56,22 @@ def certificates(features: Floats, labels: Floats, seed: int) -> dict[str, ab.Ce
     return found
 
 
-def trial(table: pd.DataFrame, scaling: str, seed: int) -> Iterator[dict[str, Any]]:
-    order = np.random.default_rng(seed).permutation(len(table))
+def trial(key: jax.Array, table: pd.DataFrame, scaling: str) -> list[dict[str, Any]]:
+    order = np.random.default_rng(seed_of(key)).permutation(len(table))
     aside, train, test = np.split(order, [len(order) // 10, len(order) * 8 // 10])
     inputs, labels = table.drop(columns="label"), table["label"].to_numpy()
     features = feature_map(inputs, inputs.iloc[aside], scaling)
     signs = np.where(labels == labels[aside[0]], 1.0, -1.0)
-    for method, cert in certificates(features[train], signs[train], seed).items():
-        yield {
-            "seed": seed,
+    return [
+        {
             "method": method,
             "rows": cert.n_rows,
             "certificate": cert.bound,
             "sample error": cert.sample_error,
             "test error": ab.linear_votes(features[test], signs[test]).error(cert),
         }
+        for method, cert in certificates(key, features[train], signs[train]).items()
+    ]
 
 
 def main() -> None:
@@ -87,15 +89,20 @@ def main() -> None:
         parser.error("linear voters need tables of two classes")
 
     args.out.mkdir(parents=True, exist_ok=True)
+    keys, frames = numbered_keys(args.seeds), []
     for name, table in tables.items():
-        rows = [row for seed in range(args.seeds) for row in trial(table, args.scaling, seed)]
-        runs = pd.DataFrame(rows)
-        runs.to_csv(args.out / f"linear_{name}_{args.scaling}.csv", index=False)
-        bounds = runs.pivot_table(index="seed", columns="method", values="certificate")
-        lowest = (bounds["learned"] <= bounds.min(axis=1)).sum()
-        print(f"\n{name}, {rows[0]['rows']} rows: learned is lowest on {lowest}/{args.seeds} seeds")
-        columns = ["certificate", "sample error", "test error"]
-        print(ab.results_table(rows, columns=columns, digits=4), flush=True)
+        records = ab.sweep(trial, keys, args=(table, args.scaling), host=True)
+        frames.append(as_frame(records).assign(table=as_text(name)))
+    runs = pd.concat(frames, ignore_index=True).set_index(["table", "method"])
+    runs.to_csv(args.out / f"linear_{args.scaling}.csv")
+
+    lowest = runs.groupby(["table", "seed"])["certificate"].transform("min")
+    runs["worst split"] = runs.groupby(["table", "method"])["certificate"].transform("max")
+    runs["lowest"] = runs["certificate"] == lowest
+    columns = ["rows", "certificate", "worst split", "lowest", "sample error", "test error"]
+    heading = f"Means over {args.seeds} splits, and how often each certificate is the lowest"
+    sections = {heading: ab.results_table(runs, columns=columns, digits=4)}
+    report(args.out / f"linear_{args.scaling}.md", "Linear voters", __file__, sections)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 A fifth of a table fixes the voters. Each seed splits the rest: 60% train and certify, 15% choose
 the settings with which MREC meets MRED, and 25% only measure the test error.
-Writes methods.csv, with a line for every setting tried, and methods.png.
+Writes methods.md, methods.png, and methods.csv with a line for every setting tried. With
+--families, the page is methods_FAMILY.md.
 """
 
 import argparse
@@ -16,9 +17,9 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 import avgbound_jax as ab
+from reports import as_frame, numbered_keys, report, seed_of
 from tables import as_text, read_tables
 
 LIMIT = 4.0
@@ -77,11 +78,11 @@ def margin_fits(name: str, learner: Any, inputs: np.ndarray, m: int, unit: float
         yield name, f"θ={theta} C·m={price}", inputs, solve
 
 
-def stump_fits(outputs: np.ndarray, m: int, seed: int) -> Iterator[Fit]:
+def stump_fits(outputs: np.ndarray, m: int, key: jax.Array) -> Iterator[Fit]:
     yield "AdaBoost", "100 rounds", outputs, ab.adaboost
     yield "Gibbs", "T=1/√m", outputs, functools.partial(ab.gibbs, temperature=m**-0.5)
     yield "maximum margin", "", outputs, ab.max_margin
-    yield "bagging", "100 rounds", outputs, functools.partial(ab.bagging, jax.random.key(seed))
+    yield "bagging", "100 rounds", outputs, functools.partial(ab.bagging, key)
     for theta in 0.0, 0.1, 0.3:
         yield "Winnow", f"θ={theta}", outputs, functools.partial(ab.winnow, theta=theta, epochs=10)
     for noise in 0.1, 0.3, 0.45:
@@ -89,14 +90,14 @@ def stump_fits(outputs: np.ndarray, m: int, seed: int) -> Iterator[Fit]:
     yield from margin_fits("MREC", ab.mrec, outputs, m, 1)
 
 
-def model_fits(ratios: np.ndarray, m: int, seed: int) -> Iterator[Fit]:
+def model_fits(ratios: np.ndarray, m: int, key: jax.Array) -> Iterator[Fit]:
     clipped = np.asarray(ab.bounded_outputs(ratios, LIMIT, clip=True))
     yield from margin_fits("MREC on signs", ab.mrec, np.sign(ratios), m, 1)
     yield from margin_fits("clipped MRED", ab.med, clipped, m, 1)
     yield from margin_fits("MRED", ab.med, ratios, m, LIMIT)
 
 
-def linear_fits(features: np.ndarray, m: int, seed: int) -> Iterator[Fit]:
+def linear_fits(features: np.ndarray, m: int, key: jax.Array) -> Iterator[Fit]:
     def stabilized(x: np.ndarray, y: np.ndarray) -> Any:
         return ab.stabilize(x, y, np.linalg.lstsq(x, y, rcond=1e-4)[0])
 
@@ -139,17 +140,18 @@ def judge(method: str, vote: Any, inputs: np.ndarray, labels: np.ndarray, rows: 
     }
 
 
-def trial(problem: Problem, seed: int, families: Sequence[str], max_rows: int) -> Iterator[dict]:
-    order = np.random.default_rng(seed + 1).permutation(len(problem.labels))
+def trial(key: jax.Array, problem: Problem, families: Sequence[str], max_rows: int) -> list[dict]:
+    """A record for each method and setting. It runs on the host, to time and certify each solve."""
+    order = np.random.default_rng(seed_of(key) + 1).permutation(len(problem.labels))
     m = min(len(order) * 60 // 100, max_rows)
     rows = np.split(order, [m, m + (len(order) - m) * 15 // 40])
     makers = {"stumps": stump_fits, "models": model_fits, "linear": linear_fits}
+    records = []
     for family in families:
-        for method, setting, inputs, learner in makers[family](getattr(problem, family), m, seed):
+        for method, setting, inputs, learner in makers[family](getattr(problem, family), m, key):
             start = time.process_time()
             vote = jax.block_until_ready(learner(inputs[rows[0]], problem.labels[rows[0]]))
-            yield {
-                "seed": seed,
+            solve = {
                 "rows": m,
                 "method": method,
                 "setting": setting,
@@ -157,7 +159,9 @@ def trial(problem: Problem, seed: int, families: Sequence[str], max_rows: int) -
                 "status": ab.SolverStatus(int(vote.status)).name if hasattr(vote, "status") else "",
                 "steps": float(getattr(vote, "n_steps", np.nan)),
                 "cpu seconds": time.process_time() - start,
-            } | judge(method, vote, inputs, problem.labels, rows)
+            }
+            records.append(solve | judge(method, vote, inputs, problem.labels, rows))
+    return records
 
 
 def chosen(runs: pd.DataFrame, by: str) -> pd.DataFrame:
@@ -166,27 +170,29 @@ def chosen(runs: pd.DataFrame, by: str) -> pd.DataFrame:
     return runs.loc[best]
 
 
-def report(runs: pd.DataFrame) -> None:
-    def show(title: str, table: pd.DataFrame) -> None:
-        print(f"\n{title}\n{table.to_string(float_format='{:.3f}'.format)}")
-
-    best = chosen(runs, "certificate")
+def summary(runs: pd.DataFrame) -> dict[str, Any]:
+    """The tables under their headings. Those that set MREC against MRED need the class models."""
     columns = ["kl", "mean margin", "certificate", "test error"]
-    print("At the setting with the lowest certificate")
-    print(ab.results_table(best, by=["problem", "method"], columns=columns))
+    best = ab.results_table(chosen(runs, "certificate"), by=["problem", "method"], columns=columns)
+    sections = {"At the setting with the lowest certificate": best}
     rivals = runs[runs["method"].isin(RIVALS)]
     if rivals.empty:
-        return
+        return sections
     errors = chosen(rivals, "validation error").pivot_table(
-        "test error", ["problem", "seed"], "method"
+        "test error", ["problem", "seed"], "method", sort=False
     )
     errors["MREC - MRED"] = errors[RIVALS[0]] - errors["MRED"]
-    means = errors.groupby("problem").mean()
-    means["standard error"] = errors["MREC - MRED"].groupby("problem").sem()
-    show("Test error, at the setting with the lowest validation error", means)
-    solves = rivals.groupby([rivals["setting"].str.startswith("hard").rename("hard"), "method"])
+    errors["standard error"] = errors["MREC - MRED"].groupby("problem").transform("sem")
+    margin = rivals["setting"].str[:4].where(lambda start: start == "hard", "soft").rename("margin")
     effort = {"converged": "mean", "steps": "median", "cpu seconds": "median"}
-    show("Fraction of solves that converged, and median effort", solves.agg(effort))
+    return sections | {
+        "Test error, at the setting with the lowest validation error": ab.results_table(
+            errors.droplevel("seed")
+        ),
+        "Fraction of solves that converged, and median effort": ab.results_table(
+            rivals.groupby([margin, "method"]).agg(effort)
+        ),
+    }
 
 
 def draw(runs: pd.DataFrame, path: Path) -> None:
@@ -227,14 +233,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options.out.mkdir(parents=True, exist_ok=True)
 
     problems = {"toy problem": toy()} | {name: from_table(table) for name, table in tables.items()}
-    jobs = [(name, seed) for name in problems for seed in range(options.seeds)]
-    runs = pd.DataFrame(
-        {"problem": as_text(name)} | line
-        for name, seed in tqdm(jobs, "trials", leave=False, disable=None)
-        for line in trial(problems[name], seed, options.families, options.max_rows)
-    )
+    keys, frames = numbered_keys(options.seeds), {}
+    for name, problem in problems.items():
+        args = problem, options.families, options.max_rows
+        frames[as_text(name)] = as_frame(ab.sweep(trial, keys, args=args, host=True))
+    runs = pd.concat(frames, names=["problem"]).reset_index("problem").reset_index(drop=True)
     runs.to_csv(options.out / "methods.csv", index=False)
-    report(runs)
+    page = "_".join(["methods", *([] if options.families == FAMILIES else options.families)])
+    report(options.out / f"{page}.md", "Averaging methods", __file__, summary(runs))
     draw(runs, options.out / "methods.png")
 
 

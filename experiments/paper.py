@@ -1,6 +1,6 @@
 """The experiment of Langford, Seeger and Megiddo (2001), section 4.1, and the bounds it leads to.
 
-Writes paper_kl.csv, paper_bounds.csv and four figures.
+Writes paper.md, paper_kl.csv, paper_bounds.csv and four figures.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import csv
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from matplotlib.figure import Figure
 
 import avgbound_jax as ab
 from avgbound_jax import plots
+from reports import report
 
 Curves = dict[str, Array]
 """From a quantity's name to its values, (seeds, sizes)."""
@@ -46,12 +48,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
     kl_key, bounds_key, example_key = jax.random.split(jax.random.key(0), 3)
 
     curves = complexities(kl_key, options.seeds, options.voters)
-    report(options.out / "paper_kl.csv", PAPER_SIZES, curves)
+    kl_table = tabulate(options.out / "paper_kl.csv", PAPER_SIZES, curves)
     save(options.out / "paper_kl.png", draw_complexities(curves))
 
     sizes = [m for m in GROWING_SIZES if m <= options.max_rows]
     curves = bounds(bounds_key, options.bound_seeds, options.voters, sizes)
-    report(options.out / "paper_bounds.csv", sizes, curves)
+    bounds_table = tabulate(options.out / "paper_bounds.csv", sizes, curves)
+    sections = {
+        f"KL from the uniform prior, over {options.seeds} seeds": kl_table,
+        f"The bounds as m grows, over {options.bound_seeds} seeds": bounds_table,
+    }
+    report(options.out / "paper.md", "The paper's experiment", __file__, sections)
     save(options.out / "paper_bounds.png", draw_bounds(sizes, curves))
 
     sample = ab.toy_problem(example_key, EXAMPLE_ROWS, options.voters)
@@ -168,8 +175,8 @@ def draw_votes(sample: ab.ToyProblem, weights: dict[str, Array]) -> Figure:
     return figure
 
 
-def report(path: Path, sizes: Sequence[int], curves: Curves) -> None:
-    """Writes each quantity's statistics at each size, and prints the means and deviations."""
+def tabulate(path: Path, sizes: Sequence[int], curves: Curves) -> Any:
+    """Writes each quantity's statistics at each size, and returns their `results_table`."""
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["quantity", "n_rows", "mean", "std", "sem"])
@@ -177,8 +184,7 @@ def report(path: Path, sizes: Sequence[int], curves: Curves) -> None:
             rows = list(zip(sizes, *map(np.asarray, ab.summarize(values)), strict=True))
             writer.writerows([name, m, *(f"{x:.6g}" for x in stats)] for m, *stats in rows)
     by_size = {m: {name: x[:, i] for name, x in curves.items()} for i, m in enumerate(sizes)}
-    print(ab.results_table(by_size, levels="m"))
-    print(f"wrote {path}")
+    return ab.results_table(by_size, levels="m")
 
 
 def save(path: Path, figure: Figure) -> None:

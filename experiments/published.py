@@ -16,6 +16,7 @@ import pandas as pd
 
 import avgbound_jax as ab
 import published_trials as trials
+from reports import report
 from tables import read_tables
 
 # How each protocol's description starts, its voters, and the bounds that it serves.
@@ -88,9 +89,11 @@ def main() -> None:
 
     rows = list(records(published, swept))
     ab.results_table(rows).to_csv(args.out / "published.csv")
+    sections = {}
     for title, columns in SECTIONS.items():
         shown = [name for name in columns if any(row[name] is not None for row in rows)]
-        print(f"\n{title}\n{ab.results_table(rows, columns=shown, digits=4)}")
+        sections[title] = ab.results_table(rows, columns=shown, digits=4)
+    report(args.out / "published.md", "Published tables", __file__, sections)
 
 
 if __name__ == "__main__":

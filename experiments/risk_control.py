@@ -2,8 +2,8 @@
 
     python experiments/risk_control.py --data DIR
 
-MAPIE is no dependency of this library: install it yourself to run this. A forest is grown on a
-third of each two-class table, thresholds are chosen on another third, and the rest only measures.
+It needs MAPIE, which the `dev` extra installs. A forest is grown on a third of each two-class
+table, thresholds are chosen on another third, and the rest only measures. Writes risk_control.md.
 """
 
 import argparse
@@ -11,11 +11,15 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import jax
+import mapie
 import numpy as np
 import pandas as pd
+from mapie.risk_control import BinaryClassificationController, BinaryRisk
 from sklearn.ensemble import RandomForestClassifier
 
 import avgbound_jax as ab
+from reports import as_frame, numbered_keys, report, seed_of
 from tables import read_tables
 
 DELTA = 0.05
@@ -48,8 +52,6 @@ def ours(chances: np.ndarray, labels: np.ndarray, risk: str, target: float, proc
 
 def theirs(chances: np.ndarray, labels: np.ndarray, risk: str, target: float, method: str) -> Any:
     """The lowest lead among all that MAPIE finds valid, which is the one that answers most."""
-    from mapie.risk_control import BinaryClassificationController, BinaryRisk
-
     # Its controller takes a rule with outputs of 0 and 1, so here 1 says "answered".
     named = decisions(chances, risk, -1)
     wrong = (named != labels) | ((chances == 0.5) & (risk == "selective error"))
@@ -69,8 +71,9 @@ def theirs(chances: np.ndarray, labels: np.ndarray, risk: str, target: float, me
     return min(valid) + 1e-9 if len(valid) else None
 
 
-def measure(frame: pd.DataFrame, seed: int) -> list[dict[str, Any]]:
+def trial(key: jax.Array, frame: pd.DataFrame) -> list[dict[str, Any]]:
     """For each risk, target and method: the fraction of new rows that is selected."""
+    seed = seed_of(key)
     features = pd.get_dummies(frame.drop(columns="label"), dtype=float).to_numpy(float)
     labels = (frame["label"] == frame["label"].value_counts().idxmin()).to_numpy(int)
     spent, counted, new = np.array_split(np.random.default_rng(seed).permutation(len(frame)), 3)
@@ -93,25 +96,29 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, help="a folder of CSV tables with a `label` column")
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args(arguments)
-    try:
-        import mapie
-    except ImportError:
-        raise SystemExit("this experiment needs MAPIE: run `pip install mapie`") from None
+    if options.seeds < 1:
+        parser.error("--seeds must be 1 or more")
     tables = [t for t in read_tables(options.data).values() if t["label"].nunique() == 2]
     if not tables:
         raise SystemExit("no table has two classes")
-    runs = pd.DataFrame(
-        r for t in tables for seed in range(options.seeds) for r in measure(t, seed)
-    )
-    print(f"MAPIE {mapie.__version__}, {len(tables)} tables. The fraction of new rows answered:")
-    print(ab.results_table(runs, by=["risk", "target"]))
+    keys = numbered_keys(options.seeds)
+    runs = pd.concat(as_frame(ab.sweep(trial, keys, args=(t,), host=True)) for t in tables)
+    columns = ["holm", "fallback", "MAPIE holm", "fixed_sequence", "MAPIE fixed_sequence"]
+    answered = ab.results_table(runs.reset_index(), by=["risk", "target"], columns=columns)
+    contests = []
     for name, rival in [*zip(PROCEDURES, PROCEDURES, strict=True), ("fallback", "holm")]:
         gain = runs[name] - runs[f"MAPIE {rival}"]
-        print(
-            f"{name} against MAPIE's {rival}: more rows in {(gain > 0).sum()} cases, "
-            f"as many in {(gain == 0).sum()}, fewer in {(gain < 0).sum()}"
-        )
+        counts = {"more": sum(gain > 0), "as many": sum(gain == 0), "fewer": sum(gain < 0)}
+        contests.append({"ours": name, "MAPIE's": rival, **counts})
+    pooled = f"{len(tables)} tables and {options.seeds} seeds"
+    sections = {
+        f"The fraction of new rows selected, over {pooled}": answered,
+        "Cases in which ours selects more rows, or fewer": ab.results_table(contests, digits=0),
+    }
+    title = f"Thresholds, against MAPIE {mapie.__version__}"
+    report(options.out / "risk_control.md", title, __file__, sections)
 
 
 if __name__ == "__main__":

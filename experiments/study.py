@@ -1,6 +1,6 @@
 """Does the averaging bound say anything useful about boosting on real tables?
 
-Writes results.csv, a few figures and summary.txt. The sweeps are checkpointed, so running the same
+Writes results.csv, a few figures and study.md. The sweeps are checkpointed, so running the same
 command again carries on where it stopped.
 """
 
@@ -15,6 +15,7 @@ from sklearn import datasets
 from tqdm import tqdm
 
 import avgbound_jax as ab
+from reports import report
 from study_host import host_trial
 from study_report import draw_figures, summary
 from study_trial import Name, Table, stump_trial
@@ -76,8 +77,7 @@ def main() -> None:
     results = pd.concat(frames, names=["table", "row"]).reset_index("table").reset_index(drop=True)
     results.to_csv(options.out / "results.csv", index=False)
     draw_figures(results, options.out)
-    (options.out / "summary.txt").write_text(text := summary(results), encoding="utf-8")
-    print(text)
+    report(options.out / "study.md", "The study on real tables", __file__, summary(results))
 
 
 if __name__ == "__main__":

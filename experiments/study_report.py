@@ -80,29 +80,32 @@ def crossings(results: pd.DataFrame) -> pd.DataFrame:
     return tables.join(pd.DataFrame(found))
 
 
-def summary(results: pd.DataFrame) -> str:
-    def over(part: str, *by: str) -> str:
+def summary(results: pd.DataFrame) -> dict[str, Any]:
+    """The tables under their headings."""
+
+    def over(part: str, *by: str) -> Any:
         """Each seed's mean over whatever `by` leaves out, with the deviation over the seeds."""
         groups = capped(results[results.part == part]).groupby([*by, "seed"], sort=False)
-        means = groups[["kl", *NAMES]].mean().droplevel("seed").reset_index()
-        known = [{k: x for k, x in row.items() if pd.notna(x)} for row in means.to_dict("records")]
-        return str(ab.results_table(known, by=by))
+        return known(groups[["kl", *NAMES]].mean().droplevel("seed"))
 
-    def plain(table: pd.DataFrame) -> str:
-        return table.round(3).to_string(na_rep="-")
+    def known(table: pd.DataFrame) -> Any:
+        """A table whose rows are labelled by the index, with an empty cell for each NaN."""
+        rows = table.reset_index().to_dict("records")
+        filled = [{name: x for name, x in row.items() if pd.notna(x)} for row in rows]
+        return ab.results_table(filled, by=table.index.names)
 
     picked = choices(results)
-    sections = {
+    steps = ladder(results).mean().rename_axis("step").to_frame("mean bound")
+    return {
         "Methods, mean over tables": over("methods", "method"),
         "Methods, by table": over("methods", "table", "method"),
         "AdaBoost by rounds": over("rounds", "setting"),
         "Votes drawn from AdaBoost's 100 rounds, by size": over("draws", "setting"),
-        "Test error of the vote that each criterion picks": plain(picked.groupby("among").mean()),
-        "The same, by table": plain(picked.groupby(["among", "table"]).mean()),
-        "Each tightening in turn": plain(ladder(results).mean().to_frame("mean bound")),
-        "Rows needed to beat the majority class": plain(crossings(results)),
+        "Test error of the vote that each criterion picks": known(picked.groupby("among").mean()),
+        "The same, by table": known(picked.groupby(["among", "table"]).mean()),
+        "Each tightening in turn": known(steps),
+        "Rows needed to beat the majority class": known(crossings(results)),
     }
-    return "\n".join(f"{title}\n{table}\n" for title, table in sections.items())
 
 
 def draw_figures(results: pd.DataFrame, folder: Path) -> None:

@@ -1,8 +1,12 @@
-"""Certificates on the benchmark's cases, beside what published code reaches."""
+"""Certificates on the benchmark's cases, beside what published code reaches.
+
+Writes tightness_PART.md. Every certificate of a vote is verified.
+"""
 
 import argparse
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,76 +17,88 @@ from tqdm import tqdm
 
 import avgbound_jax as ab
 from cases import Case, read_cases
+from reports import numbered_keys, report, seed_of
 
-Certifier = Callable[[Case, jax.Array], ab.Certificate]
+Certifier = Callable[[jax.Array, Case], ab.Certificate]
 
 FIT_FRACTIONS = 0.7, 0.5, 0.3
 
 
-def measure(
-    cases: Iterable[Case], certifier: Certifier, baseline: str, n_keys: int
-) -> pd.DataFrame:
-    """A row a case, with the means over keys. Every certificate is verified."""
-    rows = []
-    for case in tqdm(list(cases), leave=False, disable=None):
-        certs = [certifier(case, jax.random.key(seed)) for seed in range(n_keys)]
-        for cert in certs:
-            ab.verify(cert, case.votes)
-        bound = np.mean([cert.bound for cert in certs])
-        rows.append(
-            {
-                "case": case.name,
-                "pool": case.pool,
-                "method": "/".join(sorted({cert.method for cert in certs})),
-                "test_error": np.mean([case.test_votes.error(cert.weights) for cert in certs]),
-                "bound": bound,
-                baseline: case.baselines[baseline],
-                "ratio": bound / case.baselines[baseline],
-            }
+def trial(key: jax.Array, case: Case, certifier: Certifier) -> dict[str, Any]:
+    cert = certifier(key, case)
+    ab.verify(cert, case.votes)
+    error = case.test_votes.error(cert.weights)
+    return {"method": cert.method, "bound": cert.bound, "test error": error}
+
+
+def measure(case: Case, certifier: Certifier, n_keys: int = 1) -> dict[str, Any]:
+    return ab.sweep(trial, numbered_keys(n_keys), args=(case, certifier), host=True)
+
+
+def against_peers(cases: Iterable[Case], certifier: Certifier, baseline: str) -> dict[str, Any]:
+    """Tables by case and by pool, on the cases for which the peers have this baseline."""
+    frames = [
+        pd.DataFrame({"case": case.name, "pool": case.pool, **measure(case, certifier)}).assign(
+            peer=case.baselines[baseline]
         )
-    return pd.DataFrame(rows)
+        for case in tqdm(list(cases), leave=False, disable=None)
+        if baseline in case.baselines
+    ]
+    runs = pd.concat(frames, ignore_index=True).eval("ratio = bound / peer")
+    pools = [
+        {
+            "pool": pool,
+            "geometric mean ratio": stats.gmean(part.ratio),
+            "largest ratio": part.ratio.max(),
+            "mean test error": part["test error"].mean(),
+        }
+        for pool, part in [*runs.groupby("pool"), ("all", runs)]
+    ]
+    columns = ["test error", "bound", "peer", "ratio"]
+    return {
+        "By case": ab.results_table(runs, by=["case", "method"], columns=columns, digits=4),
+        "By pool": ab.results_table(pools),
+    }
 
 
-def report(title: str, table: pd.DataFrame) -> None:
-    print(f"\n{title}\n{table.drop(columns='pool').to_string(index=False, float_format='%.4f')}")
-    for pool, part in [*table.groupby("pool"), ("all", table)]:
-        print(
-            f"{pool}: geometric mean ratio {stats.gmean(part.ratio):.3f}, "
-            f"largest {part.ratio.max():.3f}, mean test error {part.test_error.mean():.3f}"
-        )
-
-
-def logistic_holdout(case: Case, fit_fraction: float, seed: int) -> float:
+def logistic_holdout(key: jax.Array, case: Case, fit_fraction: float) -> float:
     """The Clopper-Pearson bound of plain logistic regression, on the rows that it did not fit."""
     outputs, labels = 2.0 * case.predictions - 1, case.labels
-    rows = np.random.default_rng(seed).permutation(len(labels))
+    rows = np.random.default_rng(seed_of(key)).permutation(len(labels))
     fit, held = np.split(rows, [round(fit_fraction * len(rows))])
     model = LogisticRegression(max_iter=5000).fit(outputs[fit], labels[fit])
     return ab.certify(ab.hard_votes(model.predict(outputs[held])[:, None], labels[held])).bound
 
 
-def against_holdouts(cases: Iterable[Case], prior_fraction: float, n_keys: int) -> None:
-    """Prints `learn`, with and without a learned prior, beside each hold-out on the stump cases."""
-    stumps = [case for case in cases if case.pool == "stumps"]
-    whole = measure(stumps, lambda case, key: ab.learn(key, case.votes), "peer_bound", 1)
-    split = measure(
-        stumps,
-        lambda case, key: ab.learn(key, case.votes, prior_fraction=prior_fraction),
-        "holdout",
-        n_keys,
-    )
-    ours = pd.DataFrame({"learn": whole.bound, "prior_fraction": split.bound})
-    holdouts = pd.DataFrame({"L1 70%": split.holdout})
-    for fraction in FIT_FRACTIONS:
-        holdouts[f"logistic {fraction:.0%}"] = [
-            np.mean([logistic_holdout(case, fraction, seed) for seed in range(n_keys)])
-            for case in stumps
-        ]
-    table = pd.concat([whole[["case", "peer_bound", "test_error"]], ours, holdouts], axis=1)
-    print(table.to_string(index=False, float_format="%.4f"))
-    ratios = {name: stats.gmean(holdouts.rdiv(ours[name], axis=0)) for name in ours}
-    print("\nGeometric mean ratio to each hold-out")
-    print(pd.DataFrame(ratios, holdouts.columns).T.to_string(float_format="%.3f"))
+def against_holdouts(cases: Iterable[Case], prior_fraction: float, n_keys: int) -> dict[str, Any]:
+    """`learn`, with and without a learned prior, beside each hold-out on the stump cases."""
+
+    def with_prior(key: jax.Array, case: Case) -> ab.Certificate:
+        return ab.learn(key, case.votes, prior_fraction=prior_fraction)
+
+    keys, results = numbered_keys(n_keys), {}
+    logistic = {f"logistic {fraction:.0%}": fraction for fraction in FIT_FRACTIONS}
+    for case in tqdm([case for case in cases if case.pool == "stumps"], leave=False, disable=None):
+        whole = measure(case, lambda key, case: ab.learn(key, case.votes))
+        columns = {
+            "peers": case.baselines["peer_bound"],
+            "learn": whole["bound"].item(),
+            "its test error": whole["test error"].item(),
+            "prior_fraction": measure(case, with_prior, n_keys)["bound"],
+            "L1 70%": case.baselines["holdout"],
+        }
+        for name, fraction in logistic.items():
+            columns[name] = ab.sweep(logistic_holdout, keys, args=(case, fraction), host=True)
+        results[case.name] = pd.DataFrame(columns)
+    means = pd.DataFrame([frame.mean() for frame in results.values()])
+    ratios = {
+        ours: {name: stats.gmean(means[ours] / means[name]) for name in ["L1 70%", *logistic]}
+        for ours in ("learn", "prior_fraction")
+    }
+    return {
+        "Bounds by case": ab.results_table(results, levels="case", digits=4),
+        "Geometric mean ratio to each hold-out": ab.results_table(ratios, levels="ours", digits=2),
+    }
 
 
 def main() -> None:
@@ -93,19 +109,24 @@ def main() -> None:
     )
     parser.add_argument("--keys", type=int, default=5, help="how many splits `prior` averages over")
     parser.add_argument("--prior-fraction", type=float, default=0.3)
+    parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args()
+    if options.keys < 1:
+        parser.error("--keys must be 1 or more")
+    cases, path = read_cases(options.folder), options.out / f"tightness_{options.part}.md"
     if options.part == "prior":
-        against_holdouts(read_cases(options.folder), options.prior_fraction, options.keys)
+        sections = against_holdouts(cases, options.prior_fraction, options.keys)
+        report(path, "A learned vote against hold-outs", __file__, sections)
         return
     given = dict(np.load(options.folder / "given_weights.npz"))
     parts: dict[str, tuple[str, Certifier]] = {
-        "given": ("given_peer", lambda case, _: ab.certify(case.votes, given[case.name])),
-        "learn": ("peer_bound", lambda case, key: ab.learn(key, case.votes)),
-        "tandem": ("peer_tandem", lambda case, key: ab.learn(key, case.votes, method="tandem")),
+        "given": ("given_peer", lambda _, case: ab.certify(case.votes, given[case.name])),
+        "learn": ("peer_bound", lambda key, case: ab.learn(key, case.votes)),
+        "tandem": ("peer_tandem", lambda key, case: ab.learn(key, case.votes, method="tandem")),
     }
     baseline, certifier = parts[options.part]
-    cases = (case for case in read_cases(options.folder) if baseline in case.baselines)
-    report(f"{options.part}: bound / {baseline}", measure(cases, certifier, baseline, 1))
+    sections = against_peers(cases, certifier, baseline)
+    report(path, f"Against the peers: {options.part}", __file__, sections)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,7 +24,10 @@ def test_prints_a_table_in_which_the_learned_posterior_wins(tmp_path, monkeypatc
     options = ["--data", tmp_path, "--tables", "plane", "--seeds", 2, "--out", tmp_path]
     monkeypatch.setattr("sys.argv", ["linear.py", *map(str, options)])
     experiment.main()
-    assert "plane, 200 rows: learned is lowest on 2/2 seeds" in capsys.readouterr().out
-    runs = pd.read_csv(tmp_path / "linear_plane_rank.csv")
-    assert len(runs) == 6
+    assert "learned" in capsys.readouterr().out
+    page = (tmp_path / "linear_rank.md").read_text("utf-8")
+    assert re.search(r"\| plane +\| learned +\| +200 \|[^|]+\|[^|]+\| +1.0000 \|", page)
+    runs = pd.read_csv(tmp_path / "linear_rank.csv")
+    assert runs["seed"].tolist() == [0, 0, 0, 1, 1, 1]
+    assert runs["certificate"].nunique() == 6
     assert (runs["test error"] < runs["certificate"]).all()

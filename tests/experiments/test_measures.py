@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -18,10 +20,10 @@ def test_the_benchmarks_baselines_are_right():
     assert found == pytest.approx(oracles.exact_averaging_bound(margins, 0.1, 0.2, 30))
 
 
-def test_the_table_of_given_votes(shared, monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["tightness.py", str(shared)])
+def test_the_table_of_given_votes(shared, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["tightness.py", str(shared), f"--out={tmp_path}"])
     tightness.main()
-    assert "all: geometric mean ratio 0.6" in capsys.readouterr().out
+    assert re.search(r"\| all +\| +0\.6", (tmp_path / "tightness_given.md").read_text("utf-8"))
 
 
 def test_coverage_against_known_true_errors():

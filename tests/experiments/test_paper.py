@@ -13,7 +13,7 @@ SCRIPT = Path(__file__).parents[2] / "experiments" / "paper.py"
 def test_the_papers_figure(tmp_path):
     paper = runpy.run_path(str(SCRIPT))
     curves = paper["complexities"](jax.random.key(0), 4, 10_000)
-    paper["report"](tmp_path / "kl.csv", paper["PAPER_SIZES"], curves)
+    paper["tabulate"](tmp_path / "kl.csv", paper["PAPER_SIZES"], curves)
     with (tmp_path / "kl.csv").open(encoding="utf-8") as file:
         kl = {
             (row["quantity"], int(row["n_rows"])): float(row["mean"])

@@ -20,6 +20,7 @@ def test_a_small_study_writes_its_results_and_resumes(tmp_path, monkeypatch):
     assert first.query("part == 'methods'").method.nunique() == 6
     assert (first.test_error <= first.certificate).all()
     assert len(list(out.glob("*.png"))) == 5
+    assert "| random forest " in (out / "study.md").read_text("utf-8")
 
     saved = {path: path.stat().st_ino for path in out.rglob("chunk-*")}
     study.main()
