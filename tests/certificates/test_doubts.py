@@ -48,6 +48,17 @@ def test_repeated_votes_earn_what_they_earn_once(call, tmp_path):
         ab.verify(dataclasses.replace(cert, copies=None), THRICE)
 
 
+def test_the_prior_takes_other_rows_of_each_sample_and_their_copies_are_not_counted():
+    options = {"prior_fraction": 0.3, "method": "prior"}
+    cert = ab.learn(jax.random.key(0), THRICE, **options)
+    ab.verify(cert, THRICE)
+    spent = cert.evidence.prior_rows
+    counted = np.delete(np.arange(450), np.union1d(spent, cert.copies.rows))
+    assert sorted(counted % 150) == sorted({*range(150)} - {*(spent % 150)})
+    other = ab.real_votes(np.tile(OUTPUTS / 2, (3, 1)), np.tile(LABELS, 3))
+    assert {*ab.learn(jax.random.key(0), other, **options).evidence.prior_rows} != {*spent}
+
+
 def test_calls_without_a_certificate_count_copies_once_too():
     once, thrice = (ab.selective_curve(votes, WEIGHTS, [0.1, 0.3]) for votes in (ONCE, THRICE))
     np.testing.assert_allclose(thrice.bounds, once.bounds)

@@ -152,7 +152,7 @@ def test_unlabelled_rows_that_are_mostly_the_training_rows_are_refused():
 
 
 def test_a_pool_must_treat_each_row_alone():
-    pool = make_pipeline(FunctionTransformer(stats.zscore), LogisticRegression())
+    pool = make_pipeline(FunctionTransformer(lambda x: x - x.mean(0)), LogisticRegression())
     with pytest.raises(ValueError, match=r"depends on the other rows.*StandardScaler"):
         fitted(X, Y, pool)
     assert fitted(X, Y, pool, waive="row_mixing").certificate_.waived == ("row_mixing",)

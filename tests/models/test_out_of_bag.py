@@ -182,11 +182,11 @@ def test_members_that_were_fitted_beforehand_are_refused(table):
             certify_model(bagging(member).fit(X, y), X, y, rows="out_of_bag")
 
 
-def test_rows_with_copies_are_counted_in_a_warning(table):
+def test_rows_with_copies_are_left_out_of_a_second_count(table):
     X, y = table(100)
     X, y = np.r_[X, X[:30]], np.r_[y, y[:30]]
-    with pytest.warns(UserWarning, match=r"\b60\b"):
-        certify_model(forest().fit(X, y), X, y, rows="out_of_bag")
+    cert = certify_model(forest().fit(X, y), X, y, rows="out_of_bag")
+    assert cert.copies.rows.tolist() == [*range(30), *range(100, 130)]
 
 
 def test_batches_give_the_same_certificate(table, monkeypatch):

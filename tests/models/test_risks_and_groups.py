@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import avgbound_jax as ab
 from avgbound_jax import risks
-from avgbound_jax._fitting import voters
+from avgbound_jax._fitting import plan, voters
 from avgbound_jax.models import CertifiedVoteClassifier, DeepEnsemble, certify_model, model_votes
 
 RNG = np.random.default_rng(0)
@@ -111,7 +111,17 @@ def test_groups_stay_whole_inside_the_spent_rows_too(pool):
     ab.verify(model.certificate_, model.votes(frame, labels))
 
 
-def test_counted_rows_change_neither_the_vote_nor_the_split():
+@pytest.fixture
+def fixed_split(monkeypatch):
+    """A split with no digest in it, so that a test can rewrite the counted rows."""
+
+    def order(source, seed):
+        return np.random.default_rng(seed).permutation(source.n_units)
+
+    monkeypatch.setattr(plan, "split_order", order)
+
+
+def test_counted_rows_change_neither_the_vote_nor_the_split(fixed_split):
     """Not their labels, their features or, with groups, their number."""
     group, options = np.arange(1500) // 3, {"risk": risks.balanced_error(), "random_state": 0}
     model = CertifiedVoteClassifier(LogisticRegression(), **options).fit(X, Y, groups=group)
@@ -142,11 +152,11 @@ def test_the_classifier_masks_its_abstentions():
     assert 0.05 < said.mask.mean() < 0.5
     wrong = (said != Y[model.certified_rows_]).compressed()
     assert model.certificate_.bound == upper(wrong, 0.025)
-    with pytest.warns(UserWarning, match="no threshold guarantees"):
+    with pytest.raises(ValueError, match="no threshold guarantees"):
         model.set_params(risk=None, target=1e-4).fit(X, Y)
 
 
-def test_a_class_that_no_spent_row_has_is_not_left_out_in_silence():
+def test_a_class_that_no_spent_row_has_is_not_left_out_in_silence(fixed_split):
     model = CertifiedVoteClassifier(LogisticRegression(), pool_fraction=0.5, random_state=0)
     labels = Y.astype(object)
     labels[model.fit(X, Y).certified_rows_[:5]] = "rare"
@@ -159,8 +169,7 @@ def test_a_class_that_no_spent_row_has_is_not_left_out_in_silence():
 
 def test_the_classifier_gives_its_rules():
     frame = pd.DataFrame({"size": np.arange(400) % 2})
-    model = CertifiedVoteClassifier(method="single_voter", random_state=0)
-    with pytest.warns(UserWarning, match="groups=ids"):
-        model.fit(frame, np.where(frame["size"], "big", "small"))
+    model = CertifiedVoteClassifier("stumps", method="single_voter", random_state=0)
+    model.fit(frame, np.where(frame["size"], "big", "small"))
     assert isinstance(model._voters, voters.Stumps)
     assert model.rules() == [("big if size > 0.5 else small", 1.0)]

@@ -132,7 +132,6 @@ def test_calls_that_are_void_or_cannot_refit_are_refused(table):
             certify_model(given, X, y, **{"rows": "training", "unlabelled": new} | options)
 
 
-@pytest.mark.filterwarnings("ignore:.*exact copy")
 def test_samples_of_one_bit_may_be_equal_by_chance():
     X = np.arange(100)[:, None] % 2
     cert = on_training_rows(LogisticRegression().fit(X, X[:, 0]), X, X[:, 0], X[::-1])
@@ -149,10 +148,11 @@ def test_a_refit_that_overwrites_the_model_is_refused(table):
 def test_copies_across_the_split_or_among_the_unlabelled_rows_are_counted(table):
     (X, y), (new, _) = table(60), table(40, seed=1)
     model = LogisticRegression().fit(X, y)
-    with pytest.warns(UserWarning, match="in unlabelled, 25 of the 65"):
+    with pytest.raises(ValueError, match="25 of the 65 rows of unlabelled"):
         on_training_rows(model, X, y, np.r_[new, X[:25]])
-    with pytest.warns(UserWarning, match="of the 48 counted rows have an exact copy"):
-        on_training_rows(model, np.r_[X, X], np.r_[y, y], new)
+    cert = on_training_rows(model, X, y, np.r_[new, X[:3], new[:2]])
+    assert cert.copies.unlabelled.tolist() == [40, 41, 42, 43, 44]
+    assert len(on_training_rows(model, np.r_[X, X], np.r_[y, y], new).copies.rows) == 60
 
 
 def outputs(kind, n_rows, seed):
