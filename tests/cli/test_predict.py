@@ -16,9 +16,9 @@ def fit(run):
 
     def fit(values, labels, options="", status=0):
         lines = [f"{value};{label}" for value, label in zip(values, labels, strict=True)]
-        np.random.default_rng(0).shuffle(lines)  # Sorted, the column would pass for a row counter.
         Path("table.csv").write_text("\n".join(["x;label", *lines]))
         rule = "--voters stumps --method single_voter --set-aside 0.5 --cuts 100"
+        options += " --waive row_counter"  # Evenly spaced values look like one.
         found = run(f"fit table.csv {rule} {options} --out vote.json", status)
         if not status:
             run("verify vote.json table.csv")
