@@ -33,7 +33,7 @@ from avgbound_jax._fitting.source import Source
 from avgbound_jax._learners.pools.columns import text
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.models._pool import check_pool
-from avgbound_jax.models._rows import aligned
+from avgbound_jax.models._rows import aligned, index_columns
 
 _WARNED = ("unseen", "classes")
 _REMEDIES = {
@@ -160,7 +160,7 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
             label=column_of("label", codes),
             classes_of=lambda rows: _seen_first(np.unique(labels[rows]), labels),
             keep=self._kept(),
-            ignored=[column_of(str(name), ids) for name, ids in _levels(X).items()],
+            ignored=index_columns(X),
             raw=X if callable(plan.pool) else None,
             groups=self._groups,
             named=lambda seen: _all_classes(seen, self.classes_).tolist(),
@@ -339,21 +339,18 @@ def _grouping(X: Any, groups: Any, names: Sequence[str]) -> tuple[Integers | Non
         return None, None
     name = groups if isinstance(groups, str) else getattr(groups, "name", None)
     if isinstance(groups, str):
-        if groups not in [*names, *_levels(X)]:
+        if groups in names:
+            groups = X[groups]
+        elif hasattr(X, "iloc") and groups in X.index.names:
+            groups = X.index.get_level_values(groups)
+        else:
             raise ValueError(f"groups names the column {groups!r}, which X lacks")
-        groups = X[groups] if groups in names else _levels(X)[groups]
     ids = inputs.array("groups", same_rows("groups", groups, "X", X))
     codes = groups_for(ids, len(X))
     texts = list(map(text, ids[np.unique(codes, return_index=True)[1]]))
     order = sorted(range(len(texts)), key=lambda code: (_cells.key(texts[code]), texts[code]))
     is_column = name is not None and str(name) in names and np.array_equal(X[name], ids)
     return np.argsort(order)[codes], str(name) if is_column else None
-
-
-def _levels(X: Any) -> dict[Any, Any]:
-    """The named levels of a pandas index, which are no features but may hold ids."""
-    names = X.index.names if hasattr(X, "iloc") else ()
-    return {name: X.index.get_level_values(i) for i, name in enumerate(names) if name is not None}
 
 
 def _seen_first(seen: np.ndarray, labels: np.ndarray) -> tuple[Any, Integers]:

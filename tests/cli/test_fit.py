@@ -67,7 +67,7 @@ def test_the_counted_rows_shape_nothing(run, monkeypatch, options):
     table = np.c_[table, np.arange(200) % 15, np.arange(200), dates, ["x", "y"] * 100]
     other = np.c_[other, np.arange(200) + 15, np.zeros(200), ["1/2/2020"] * 200, np.arange(200)]
     header = [*HEADER, "shop_id", "n", "day", "code"]
-    command = f"fit table.csv --label kind {options} --seed 1 --json"
+    command = f"fit table.csv --label kind {options} --waive repeated_ids --json"
     write("table.csv", table, header)
     first = run(command).json
     aside = first["recipe"]["set_aside"]
@@ -173,22 +173,30 @@ def test_options_without_a_kind_of_voter(run, options, key, n_rows):
     assert "need --voters trees" in run("fit table.csv --voters mixed --cuts 4", 1).err
 
 
-def test_copies_and_repeated_ids_are_counted(run):
-    table = rows(60, 2)
-    write("twice.csv", np.c_[np.r_[table, table], np.arange(120)], [*HEADER, "id"])
-    saved = run(f"fit twice.csv {QUICK} --json").json
-    aside = set(saved["recipe"]["set_aside"])
-    n_copies = sum((row + 60) % 120 in aside for row in set(range(120)) - aside)
-    assert f"{n_copies} of the 90 counted rows have an exact copy among" in str(saved["notes"])
+def test_copies_raise_the_bound_in_both_front_ends(run):
+    table = rows(100, 2)
+    table[:, 3] = np.random.default_rng(5).permutation(["low", "high"] * 50)
+    write("twice.csv", np.c_[np.r_[table, table], np.arange(200)], [*HEADER, "id"])
+    saved = run("fit twice.csv --label kind --voters trees --out vote.json --json").json
+    assert saved["sample_error"] < 0.35
+    assert saved["bound"] > 0.5
+    run("verify vote.json twice.csv")
+    X = pd.read_csv("twice.csv")
+    y = X.pop("kind")
+    model = CertifiedVoteClassifier("trees", random_state=0).fit(X, y)
+    assert model.certificate_ == ab.load_certificate("vote.json")
+    assert ab.certify(model.votes(X, y)).bound == saved["bound"]
 
+
+@pytest.mark.parametrize("options", ["", "--ignore PatientID"])
+def test_repeated_ids_are_refused_unless_waived_and_verify_says_so(run, options):
     write("visits.csv", np.c_[rows(120, 2), np.arange(120) // 3], [*HEADER, "PatientID"])
-    for options in ("--set-aside 0.5", "--ignore PatientID"):
-        saved = run(f"fit visits.csv {QUICK} {options} --json").json
-        aside = set(saved["recipe"]["set_aside"])
-        n_shared = sum(row // 3 in {r // 3 for r in aside} for row in set(range(120)) - aside)
-        counted = f"{n_shared} of the {saved['n_rows']} counted rows"
-        assert any(f"{counted} have a repeated 'PatientID'" in note for note in saved["notes"])
-        assert "PatientID" not in str(saved["recipe"]["features"])
+    command = f"fit visits.csv {QUICK} {options} --out vote.json"
+    assert "--group 'PatientID'" in run(command, 1).err
+    assert not Path("vote.json").exists()
+    run(f"{command} --waive repeated_ids")
+    assert "repeated_ids" in run("verify vote.json visits.csv").out
+    assert run("verify vote.json visits.csv --json").json["waived"] == ["repeated_ids"]
 
 
 def test_merging_categories_by_case_is_noted(run):
@@ -215,7 +223,7 @@ def test_a_copy_of_the_label_is_refused_and_a_recoding_noted(run):
     table = rows(100, 3)
     write("table.csv", np.c_[table, table[:, 3]], [*HEADER, "outcome"])
     assert "'outcome' copies the label" in run("fit table.csv --label kind", 1).err
-    assert run(f"fit table.csv {QUICK} --keep outcome").err == ""
+    assert run(f"fit table.csv {QUICK} --keep outcome --json").json["waived"] == ["leaks"]
     assert run(f"fit table.csv {QUICK} --ignore outcome").err == ""
     write("table.csv", np.c_[table, np.unique(table[:, 3], return_inverse=True)[1]], [*HEADER, "y"])
     assert "'y' matches the label one to one" in run(f"fit table.csv {QUICK}").err

@@ -36,7 +36,7 @@ def write_table(n_rows=600, rate=0.1, shift=1.5):
     rng = np.random.default_rng(0)
     label = rng.random(n_rows) < rate
     write(
-        "table.csv", x=(rng.normal(size=n_rows) + shift * label).round(3), label=label.astype(int)
+        "table.csv", x=(rng.normal(size=n_rows) + shift * label).round(9), label=label.astype(int)
     )
     return label.astype(int).astype(str)
 
@@ -137,7 +137,7 @@ def test_repeating_rows_within_their_groups_leaves_the_bound(run):
         assert (found["n_groups"], found["recipe"]["columns"]) == (100, ["a", "b", "c"])
         run("verify vote.json votes.csv")
         bounds.append(found["bound"])
-    assert "pass --group 'person_id'" in run("certify votes.csv --ignore person_id").err
+    assert "--group 'person_id'" in run("certify votes.csv --ignore person_id", 1).err
     assert bounds[0] == pytest.approx(bounds[1])
     assert bounds[0] >= upper(10, 100).expected
 
@@ -150,9 +150,9 @@ def test_a_learner_that_memorises_groups_gets_no_bound_below_a_half(run):
         "label": rng.random(60) < 0.5,
     }
     write("table.csv", **{name: np.tile(cells, 8) for name, cells in columns.items()})
-    split = run(f"fit table.csv {TREES} --cuts 200 --json")
+    assert "--group 'patient_id'" in run(f"fit table.csv {TREES}", 1).err
+    split = run(f"fit table.csv {TREES} --cuts 200 --waive repeated_ids --waive copies --json")
     assert split.json["bound"] < 0.2
-    assert "--group COLUMN" in split.err
     whole = run(f"fit table.csv {TREES} --cuts 200 --group patient_id --out vote.json --json")
     assert whole.json["bound"] >= 0.5
     assert "--group" not in whole.err

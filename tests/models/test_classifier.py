@@ -19,8 +19,6 @@ import avgbound_jax as ab
 from avgbound_jax._fitting import plan
 from avgbound_jax.models import CertifiedVoteClassifier
 
-COPIES = pytest.mark.filterwarnings("ignore:.*counted rows have an exact copy")
-
 
 def quick(pool="stumps", **options):
     """One voter is chosen without compiling a search."""
@@ -55,14 +53,12 @@ def customers(n_rows, seed=0):
     return frame, np.where((frame.city == "Oslo") | (frame.joined > "2023-05-01"), "stay", "go")
 
 
-@COPIES
 @pytest.mark.filterwarnings("ignore:.*that the vote knows")
 @parametrize_with_checks([quick(), quick("trees")])
 def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@COPIES
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*that the vote knows")
 @parametrize_with_checks([quick("mixed", pool_fraction=0.5), quick([LogisticRegression()])])
@@ -70,7 +66,6 @@ def test_estimator_checks_of_averages(estimator, check):
     check(estimator)
 
 
-@COPIES
 @pytest.mark.slow
 def test_the_default_search_meets_the_checks_on_accuracy():
     check_classifiers_train("stumps", CertifiedVoteClassifier("stumps", random_state=0))
@@ -122,7 +117,6 @@ def test_trees_are_not_certified_on_noise_that_they_memorised(table):
     assert quick("trees").fit(X, y).certificate_.bound > 0.5
 
 
-@COPIES
 def test_a_frame_with_text_and_gaps():
     random = np.random.default_rng(0)
     colour = random.choice(np.array(["red", "blue", None]), 400)
@@ -144,6 +138,7 @@ def test_bad_options(table):
         {"keep": ["age"]},
         {"pool_fraction": 1},
         {"delta": 0},
+        {"waive": "everything"},
         {"n_trees": 0},
         {"n_cuts": 0, "pool": "trees"},
         {"method": "best", "pool": "stumps"},
@@ -213,6 +208,15 @@ def test_doubts_about_a_frame_are_warnings():
     with pytest.raises(ValueError, match="same index in different orders"):
         quick("trees").fit(X, pd.Series(y, X.index).sort_index())
     assert quick("trees", keep=["customer_id"]).fit(X, y).notes_ == []
+
+
+def test_ids_in_the_index_are_refused_until_grouped_or_waived(table):
+    X, y = table(120)
+    X = pd.DataFrame(X, index=pd.Index(np.arange(120) // 3, name="patient_id"))
+    with pytest.raises(ValueError, match="groups='patient_id'"):
+        quick().fit(X, y)
+    assert quick().fit(X, y, groups="patient_id").certificate_.n_groups == 30
+    assert quick(waive="repeated_ids").fit(X, y).certificate_.waived == ("repeated_ids",)
 
 
 def test_the_rows_key_the_split_whatever_the_seed(table):
