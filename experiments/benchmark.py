@@ -82,8 +82,9 @@ def stumps() -> Iterator[str]:
         sample = own_stumps(key, *table)
         return ab.certified_bound(*sample, ab.adaboost(*sample).weights).bound
 
-    def checked(key: jax.Array, *sample: np.ndarray) -> float:
-        return ab.certify(ab.hard_votes(*sample), ab.adaboost(*sample).weights).bound
+    def checked(key: jax.Array, outputs: np.ndarray, labels: np.ndarray) -> float:
+        weights = ab.adaboost(outputs, labels).weights
+        return ab.certify(ab.hard_votes(outputs, labels), weights).bound
 
     yield beside_loop("split, stumps, AdaBoost and `certified_bound`", pure, checked, 32, 5)
 

@@ -86,7 +86,8 @@ def summary(results: pd.DataFrame) -> dict[str, Any]:
     def over(part: str, *by: str) -> Any:
         """Each seed's mean over whatever `by` leaves out, with the deviation over the seeds."""
         groups = capped(results[results.part == part]).groupby([*by, "seed"], sort=False)
-        return known(groups[["kl", *NAMES]].mean().droplevel("seed"))
+        means = groups[["kl", *NAMES]].mean().droplevel("seed")
+        return known(means.rename(columns={"kl": "KL", **NAMES}))
 
     def known(table: pd.DataFrame) -> Any:
         """A table whose rows are labelled by the index, with an empty cell for each NaN."""
