@@ -28,9 +28,10 @@ _LAPACK = {
 
 def _in_turn(function: Callable[..., Array]) -> Callable[..., Array]:
     """`function`, which `vmap` turns into a loop on a CPU. It has no reverse-mode gradient."""
-    wrapped = jax.custom_batching.custom_vmap(function)
+    custom = jax.custom_batching.custom_vmap(function)
+    wrapped = shard_by_shard(custom)
 
-    @wrapped.def_vmap
+    @custom.def_vmap
     def rule(size: int, batched: list[bool], *args: Array) -> tuple[Array, bool]:
         def loop(*args: Array) -> Array:
             def one(parts: list[Any]) -> Array:
@@ -41,7 +42,7 @@ def _in_turn(function: Callable[..., Array]) -> Callable[..., Array]:
         at_once = jax.vmap(function, [0 if b else None for b in batched])
         return jax.lax.platform_dependent(*args, cpu=loop, default=at_once), True
 
-    return shard_by_shard(wrapped)
+    return wrapped
 
 
 @jax.custom_jvp

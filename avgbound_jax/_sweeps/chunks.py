@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import ctypes
 import math
 import queue
 import threading
@@ -22,7 +23,7 @@ from avgbound_jax._sweeps.host import HostProgram
 from avgbound_jax._sweeps.program import Program
 
 REPLAYED_SEEDS = 8  # How many saved seeds must come out the same under other software.
-PARTING_SECONDS = 1.0  # How long a sweep that is stopped waits for the chunks in progress.
+PARTING_SECONDS = 0.5  # How long a stopped sweep waits for its threads to end.
 
 Chunks = Generator[tuple[int, Any], None, None]
 
@@ -49,7 +50,7 @@ def _on_threads(run: Callable[[Any], Any], batches: dict[int, Any], workers: int
     finished: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
 
     def work() -> None:
-        with contextlib.suppress(IndexError):  # No chunk is waiting.
+        with contextlib.suppress(IndexError, KeyboardInterrupt):  # No chunk is left to run.
             while True:
                 index, batch = waiting.popleft()
                 try:
@@ -69,9 +70,19 @@ def _on_threads(run: Callable[[Any], Any], batches: dict[int, Any], workers: int
             yield index, result
     finally:
         waiting.clear()
-        deadline = time.monotonic() + PARTING_SECONDS
-        for thread in filter(threading.Thread.is_alive, threads):
-            thread.join(max(deadline - time.monotonic(), 0))
+        for thread in _lingering(threads):
+            # Ctrl-C reaches only the main thread, so it is passed on.
+            ident, stop = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(KeyboardInterrupt)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, stop)
+        _lingering(threads)
+
+
+def _lingering(threads: list[threading.Thread]) -> list[threading.Thread]:
+    """Waits briefly for the threads to end, and returns those that have not."""
+    deadline = time.monotonic() + PARTING_SECONDS
+    for thread in filter(threading.Thread.is_alive, threads):
+        thread.join(max(deadline - time.monotonic(), 0))
+    return [thread for thread in threads if thread.is_alive()]
 
 
 def saved_chunks(

@@ -40,7 +40,7 @@ def trial_digest(value: Any) -> tuple[str, str]:
     walk = _Walk()
     try:
         digest = walk.digest(value)
-    except RuntimeError:  # It is nested too deeply, or another thread is changing it.
+    except Exception:  # What cannot be read, such as too deep a nest, counts as edited.
         digest = secrets.token_hex()
     return digest, " ".join(map(_version, sorted(walk.packages - sys.stdlib_module_names)))
 
@@ -194,7 +194,8 @@ class _Walk:
 
     def _state(self, value: Any) -> list[Any]:
         attributes = getattr(value, "__dict__", {})
-        if "__wrapped__" in attributes:  # The caches of `jit` and `functools.cache` do not count.
+        if "__wrapped__" in attributes and not isinstance(value, functools.partial):
+            # The caches of `jit` and `functools.cache` do not count.
             functions = (x for x in attributes.values() if isinstance(x, types.FunctionType))
             own = attributes["__wrapped__"], *functions
             return [*own, *([] if self._is_library(type(value)) else [attributes])]
@@ -232,9 +233,8 @@ def _is_installed(package: str, file: str | None) -> bool:
         parent = getattr(sys.modules.get(package), "__file__", None)
         return _is_installed(package, parent) if parent else package in sys.stdlib_module_names
     path = Path(file)
-    provided = any(
-        map(path.is_relative_to, (sysconfig.get_path("stdlib"), Path(__file__).parents[1]))
-    )
+    folders = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]
+    provided = any(folder in path.parents for folder in folders)
     return provided or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 

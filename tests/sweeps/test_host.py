@@ -171,6 +171,25 @@ def test_a_slow_seed_holds_back_no_other(tmp_path, monkeypatch):
     assert ab.sweep(trial, KEYS[:4], host=True, workers=2, checkpoint=tmp_path).all()
 
 
+def test_an_error_interrupts_the_seeds_in_progress():
+    begun, ended = threading.Event(), threading.Event()
+
+    def trial(key):
+        if position(key) == 0:
+            assert begun.wait(60)
+            raise RuntimeError("a bug")
+        try:
+            begun.set()
+            while not ended.wait(0.01):
+                pass
+        finally:
+            ended.set()
+
+    with pytest.raises(RuntimeError, match="a bug"):
+        ab.sweep(trial, KEYS, host=True, workers=2)
+    assert ended.wait(60)
+
+
 STUCK = """
 import threading, jax, avgbound_jax as ab
 both = threading.Barrier(2, lambda: print("stuck", flush=True))
