@@ -1,0 +1,169 @@
+"""A user's model on labelled rows: its checks, its scores and its errors.
+
+A classifier is the top class of `apply(params, inputs)`. Whatever a bound counts is computed one
+row at a time, so that no row can affect another's prediction, and at the highest precision of
+matrix products, which a GPU or TPU does not use unless it is asked to.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from avgbound_jax._primitives import checks
+from avgbound_jax._primitives.precision import is_traced, on_device
+
+PyTree = Any
+Apply = Callable[[PyTree, PyTree], Array]
+
+BLOCK_ROWS = 1024
+_PROBED_ROWS = 16
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """A checked `apply` with its rows, as one argument for a jitted function.
+
+    Attributes:
+        apply: gives (rows, C) scores.
+        n_classes: C.
+        inputs: a pytree of arrays, with the rows on the first axis.
+        labels: (m,) int32.
+        valid: False if a check failed under a trace, where it could not raise.
+    """
+
+    apply: Apply = dataclasses.field(metadata={"static": True})
+    n_classes: int = dataclasses.field(metadata={"static": True})
+    inputs: PyTree
+    labels: Array
+    valid: Array
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: Array) -> "Model":
+        """The same model on the rows with these indices."""
+        inputs, labels = jax.tree.map(lambda leaf: leaf[rows], (self.inputs, self.labels))
+        return dataclasses.replace(self, inputs=inputs, labels=labels)
+
+    def wrong(self, params: PyTree) -> Array:
+        """(m,) booleans: whether the classifier errs on each row. A tie or a NaN is an error."""
+        return top_class(self.apply, params, self.inputs) != self.labels
+
+    def or_nan(self, value: Array) -> Array:
+        """`value`, or NaN if a traced argument was bad."""
+        return jnp.where(self.valid, value, jnp.nan)
+
+
+def checked_model(apply: Apply, params: PyTree, inputs: PyTree, labels: ArrayLike) -> Model:
+    """Checks the arguments, trying `apply` at `params`.
+
+    `params` should be a random draw: at a mean of zero every row may have the same scores, which
+    would hide an `apply` that mixes rows.
+    """
+    inputs = checked_inputs(inputs)
+    n_rows, n_classes = row_count(inputs), class_count(apply, params, inputs)
+    checks.shape("labels", labels, (n_rows,), "hold one class number for each row of inputs")
+    classes = checks.indices("labels", labels, n_classes)
+    valid = ~jnp.isnan(classes).any() & treats_rows_alone(apply, params, inputs)
+    return Model(apply, n_classes, inputs, jnp.nan_to_num(classes).astype(jnp.int32), valid)
+
+
+def checked_inputs(inputs: PyTree) -> PyTree:
+    """A pytree of arrays that have the same number of rows, and at least one."""
+    inputs = jax.tree.map(functools.partial(on_device, "inputs"), inputs)
+    lengths = {leaf.shape[0] if leaf.ndim else 0 for leaf in jax.tree.leaves(inputs)}
+    if len(lengths) != 1 or 0 in lengths:
+        raise ValueError(
+            "inputs must be an array, or a pytree of arrays, with the same one or more rows on "
+            f"the first axis; got the shapes {jax.tree.map(jnp.shape, inputs)!s:.200}"
+        )
+    return inputs
+
+
+def row_count(inputs: PyTree) -> int:
+    return len(jax.tree.leaves(inputs)[0])
+
+
+def class_count(apply: Apply, params: PyTree, inputs: PyTree) -> int:
+    """C, having checked that `apply` gives (rows, C) scores for many rows and for one."""
+    if not callable(apply):
+        raise TypeError(f"apply must be a function of (params, inputs), got {apply!r:.60}")
+    for n_rows in (min(row_count(inputs), _PROBED_ROWS), 1):
+        found = jax.eval_shape(
+            lambda p, x, n=n_rows: apply(p, jax.tree.map(lambda leaf: leaf[:n], x)), params, inputs
+        )
+        shape = getattr(found, "shape", ())
+        if len(shape) != 2 or shape[0] != n_rows or shape[1] < 2:
+            raise ValueError(
+                "apply must return one array of (rows, classes) scores, with two classes or more "
+                "(for one logit z, return jnp.stack([-z, z], axis=1)); "
+                f"for {n_rows} rows it gave {jax.tree.map(jnp.shape, found)!s:.200}"
+            )
+    return shape[1]
+
+
+def treats_rows_alone(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
+    """Refuses an `apply` that is seen to mix rows. Under a trace it returns False instead."""
+    mixes = _mixes_rows(jax.tree_util.Partial(apply), params, inputs)
+    if not is_traced(mixes) and mixes:
+        raise ValueError(
+            "apply must treat each row alone, but a row's scores change with the rest of its "
+            "batch: turn off dropout, and fix any statistics of the batch without these rows"
+        )
+    return ~mixes
+
+
+@jax.jit
+def _mixes_rows(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
+    """Compares a few rows' scores in one batch with those in another, and with those alone.
+
+    A batch of the same shape is rounded in the same way, so that comparison can be close.
+    """
+    n_rows = row_count(inputs)
+    rows = np.linspace(0, n_rows - 1, min(n_rows, _PROBED_ROWS)).astype(np.int32)
+    kept = (len(rows) + 1) // 2
+    batch = jax.tree.map(lambda leaf: leaf[rows], inputs)
+    other = jax.tree.map(lambda leaf: leaf[np.resize(rows[:kept], len(rows))], inputs)
+    together = _scores(apply, params, batch)
+    size = jnp.where(jnp.isfinite(together), abs(together), 0).max()
+
+    def differ(scores: Array, tolerance: float) -> Array:
+        close = jnp.isclose(scores, together[: len(scores)], 0, tolerance * size, equal_nan=True)
+        return ~close.all()
+
+    alone = jax.vmap(functools.partial(_row_scores, apply, params))(batch)
+    return differ(_scores(apply, params, other)[:kept], 1e-5) | differ(alone, 0.03)
+
+
+def _scores(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
+    with jax.default_matmul_precision("highest"):
+        scores = apply(params, inputs)
+    return scores if scores.dtype == jnp.float64 else scores.astype(jnp.float32)
+
+
+def _row_scores(apply: Apply, params: PyTree, row: PyTree) -> Array:
+    return _scores(apply, params, jax.tree.map(lambda leaf: leaf[None], row))[0]
+
+
+def top_class(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
+    """(rows,) int32: each row's top class, or −1 at a tie or a NaN. It reads rows in blocks."""
+
+    def one(row: PyTree) -> Array:
+        return sole_top(_row_scores(apply, params, row))
+
+    return jax.lax.map(one, inputs, batch_size=min(BLOCK_ROWS, row_count(inputs)))
+
+
+def sole_top(scores: Array) -> Array:
+    """The index of the one largest of (C,) scores, or −1 if there is none."""
+    top = jnp.argmax(scores).astype(jnp.int32)
+    return jnp.where((scores < scores[top]).sum() == len(scores) - 1, top, -1)
