@@ -5,6 +5,30 @@ alone, labels are 0 to C − 1, and `params` is any pytree of arrays. The prior 
 chosen without the rows that a bound counts.
 """
 
+from avgbound_jax.posteriors.bounds import (
+    drawn_bound,
+    gibbs_bound,
+    gibbs_predict,
+    predict,
+    vote_bound,
+    vote_predict,
+)
 from avgbound_jax.posteriors.gaussian import Normal, kl, log_ratio, sample
+from avgbound_jax.posteriors.results import AnnealedBound, DrawnBound, GibbsBound, VoteBound
 
-__all__ = ["Normal", "kl", "log_ratio", "sample"]
+__all__ = [
+    "AnnealedBound",
+    "DrawnBound",
+    "GibbsBound",
+    "Normal",
+    "VoteBound",
+    "drawn_bound",
+    "gibbs_bound",
+    "gibbs_predict",
+    "kl",
+    "log_ratio",
+    "predict",
+    "sample",
+    "vote_bound",
+    "vote_predict",
+]

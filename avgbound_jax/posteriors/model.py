@@ -58,9 +58,18 @@ class Model:
         """(m,) booleans: whether the classifier errs on each row. A tie or a NaN is an error."""
         return top_class(self.apply, params, self.inputs) != self.labels
 
+    def requiring_numbers(self, tree: PyTree) -> "Model":
+        """The same model, but invalid if a check has turned any part of `tree` to NaN."""
+        return dataclasses.replace(self, valid=self.valid & _has_no_nan(tree))
+
     def or_nan(self, value: Array) -> Array:
         """`value`, or NaN if a traced argument was bad."""
         return jnp.where(self.valid, value, jnp.nan)
+
+
+@jax.jit
+def _has_no_nan(tree: PyTree) -> Array:
+    return ~jnp.stack([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(tree)]).any()
 
 
 def checked_model(apply: Apply, params: PyTree, inputs: PyTree, labels: ArrayLike) -> Model:
