@@ -15,6 +15,7 @@ from avgbound_jax.posteriors.bounds import (
 )
 from avgbound_jax.posteriors.gaussian import Normal, kl, log_ratio, sample
 from avgbound_jax.posteriors.results import AnnealedBound, DrawnBound, GibbsBound, VoteBound
+from avgbound_jax.posteriors.training import fit, objective
 
 __all__ = [
     "AnnealedBound",
@@ -23,10 +24,12 @@ __all__ = [
     "Normal",
     "VoteBound",
     "drawn_bound",
+    "fit",
     "gibbs_bound",
     "gibbs_predict",
     "kl",
     "log_ratio",
+    "objective",
     "predict",
     "sample",
     "vote_bound",
