@@ -5,6 +5,7 @@ alone, labels are 0 to C − 1, and `params` is any pytree of arrays. The prior 
 chosen without the rows that a bound counts.
 """
 
+from avgbound_jax.posteriors.annealing import anneal
 from avgbound_jax.posteriors.bounds import (
     drawn_bound,
     gibbs_bound,
@@ -23,6 +24,7 @@ __all__ = [
     "GibbsBound",
     "Normal",
     "VoteBound",
+    "anneal",
     "drawn_bound",
     "fit",
     "gibbs_bound",

@@ -54,6 +54,13 @@ class Model:
         inputs, labels = jax.tree.map(lambda leaf: leaf[rows], (self.inputs, self.labels))
         return dataclasses.replace(self, inputs=inputs, labels=labels)
 
+    def scores(self, params: PyTree) -> Array:
+        """(m, C) scores, whose gradient needs the memory of only one block of rows."""
+        if self.n_rows <= 4 * BLOCK_ROWS:
+            return _scores(self.apply, params, self.inputs)
+        one = jax.checkpoint(functools.partial(_row_scores, self.apply, params))
+        return jax.lax.map(one, self.inputs, batch_size=BLOCK_ROWS)
+
     def wrong(self, params: PyTree) -> Array:
         """(m,) booleans: whether the classifier errs on each row. A tie or a NaN is an error."""
         return top_class(self.apply, params, self.inputs) != self.labels

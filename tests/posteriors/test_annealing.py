@@ -1,0 +1,80 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import avgbound_jax as ab
+from avgbound_jax import posteriors
+from avgbound_jax.posteriors import Normal
+
+KEY, M = jax.random.key(0), 150
+COINS = np.random.default_rng(0).integers(2, size=M)
+
+
+def threshold(params, inputs):
+    return jnp.stack([params - inputs, inputs - params], axis=1)
+
+
+def lookup(params, rows):
+    return jnp.stack([-params[rows], params[rows]], axis=1)
+
+
+@pytest.mark.slow
+def test_weighted_by_their_divergence_the_ends_of_short_runs_follow_the_prior(strict):
+    """This is the identity on which the bound rests, with the pilot and a scaled prior included."""
+    inputs, labels = np.float32([1, 2.5, 3.5, 4]), np.int32([0, 0, 1, 1])
+
+    def trial(key):
+        prior = Normal(jnp.float32(2), 0.5)
+        found = posteriors.anneal(key, threshold, prior, inputs, labels, n_steps=20)
+        return (found.params - 2) / 0.5, found.divergence
+
+    w, c = np.asarray(jax.jit(jax.vmap(trial))(jax.random.split(KEY, 4000)), float)
+
+    def deviations(c):
+        terms = np.exp(-c) * w ** np.arange(3)[:, None]
+        return abs(terms.mean(1) - [1, 0, 1]) / np.maximum(stats.sem(terms, axis=1), 1e-9)
+
+    assert deviations(c).max() < 3.5
+    assert stats.sem(np.exp(-c)) < 0.03
+    assert deviations(0 * c).max() > 7  # Without the heat.
+    assert deviations(c + w**2 / 2 - 0.5).max() > 7  # Without the prior's terms.
+
+
+def test_a_memoriser_of_coin_flips_gets_no_bound_below_a_half():
+    prior = Normal(np.zeros(M, np.float32), 1.0)
+    found = posteriors.anneal(KEY, lookup, prior, np.arange(M), COINS, n_steps=2000)
+    k = np.arange(M + 1)
+    nats = np.log(50 * stats.binom.pmf(k, M, k / M).sum() / 0.05)
+    assert (found.n_draws, found.n_rows) == (50, M)
+    assert found.error == pytest.approx(np.mean((found.params > 0) != COINS))
+    assert found.bound == pytest.approx(ab.kl_inverse(found.error, (found.divergence + nats) / M))
+    assert found.bound >= 0.5
+    assert ab.kl_inverse(found.error, nats / M) < 0.5  # With the divergence dropped.
+
+
+def test_a_diverged_run_gives_one_and_says_so():
+    def apply(params, inputs):
+        return threshold(params, inputs) + jnp.where(params > 9, jnp.sqrt(params - 9), 0)
+
+    found = posteriors.anneal(KEY, apply, Normal(0.0, 1.0), COINS - 0.5, COINS, n_steps=20)
+    assert found.bound == 1
+    assert found.diverged
+    assert "diverged" in str(found)
+
+
+@pytest.mark.slow
+def test_scales_and_unused_parameters_need_no_tuning(dtype):
+    """Three classes in several blocks of rows, with scales that differ by a factor of 10⁸."""
+    inputs = np.random.default_rng(0).normal(size=(4200, 3)).astype(dtype)
+    shapes = {"weights": (3, 3), "bias": (3,), "unused": (1000,)}
+    mean = {name: np.zeros(shape, dtype) for name, shape in shapes.items()}
+    prior = Normal(mean, {"weights": 1e-4, "bias": 1e4, "unused": 1.0})
+
+    def apply(params, inputs):
+        return 1e7 * inputs @ params["weights"] + 0.01 * params["bias"]
+
+    found = posteriors.anneal(KEY, apply, prior, inputs, inputs.argmax(1), n_steps=1000)
+    assert found.bound.dtype == found.params["bias"].dtype == dtype
+    assert found.error < found.bound < 0.06
