@@ -3,6 +3,7 @@ site_description: PAC-Bayes generalization bounds for voting classifiers, in JAX
 strict: true
 use_directory_urls: false
 exclude_docs: hooks.py
+not_in_nav: results/*.md
 hooks: [docs/hooks.py]
 watch: [README.md, avgbound_jax]
 
@@ -67,13 +68,8 @@ nav:
       - Published bounds: literature.md
       - Cross-fitted voters: cross-fitting.md
       - The paper: paper.md
-  - Measurements:
-      - The paper's experiment: experiment.md
-      - Study on real tables: study.md
-      - Tightness: tightness.md
-      - Published tables: published.md
-      - Speed: speed.md
-  - API reference: # docs/hooks.py adds a page for each area.
+  - Measurements: measurements.md
+  - API reference: # docs/hooks.py adds a page for each topic.
       - Conventions: api.md
   - Background:
       - Glossary: glossary.md

@@ -1,29 +1,167 @@
-"""PAC-Bayes generalization bounds for voting classifiers, from the training sample alone.
+"""PAC-Bayes generalization bounds for voting classifiers and posteriors, from their training rows.
 
-The public names are listed in `_api` and load on first use, so that the command line starts
-without waiting for JAX.
+Each topic is a package that lists its own names, and most of those stand here too. All of them load
+on first use, so that the command line starts without waiting for JAX.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from avgbound_jax._support import lazy_exports
+
+__version__ = "0.2.0"
+
+__all__ = [
+    "Certificate", "Evidence", "Gaussian", "GaussianMixture", "GaussianModels", "LinearVotes",
+    "NaiveBayesModels", "SolverStatus", "StumpPool", "ToyProblem", "VerificationError", "Votes",
+    "adaboost", "averaging_bound", "averaging_objective", "bagging", "bayes_point",
+    "bayes_posterior", "bennett_bound", "best_bound", "betting_bound", "biggs_guedj_bound",
+    "binomial_tail", "bound_difference", "bound_grid", "bounded_outputs", "c_bound",
+    "certified_bound", "certify", "certify_learned", "certify_path", "chebyshev_cantelli_bound",
+    "check_bound", "check_proof", "clopper_pearson_bound", "compare", "cross_fitted_bound",
+    "dirichlet_margin_bound", "disagreement_bound", "entropy", "entropy_bound",
+    "exact_averaging_bound", "find_threshold", "first_order_bound", "first_order_lambda_bound",
+    "fixed_averaging_bound", "fourier_features", "gaussian_kl", "gaussian_margins",
+    "gaussian_models", "gaussian_vote", "gibbs", "hard_votes", "joint_c_bound", "kernel_features",
+    "kl_divergence", "kl_inverse", "kl_inverse_lower", "kth_margin_bound", "learn",
+    "learn_gaussian", "learn_vote", "linear_med", "linear_predict", "linear_votes",
+    "load_certificate", "load_table", "majority_vote", "margin_bound", "margin_loss", "margins",
+    "max_margin", "med", "minimize_bound", "mrec", "mrec_path", "mred", "naive_bayes_models",
+    "occam_bound", "pac_bayes_bound", "paper_n_draws", "partition_bound", "predict",
+    "quantile_cuts", "real_votes", "results_table", "rival_margins", "rows_needed",
+    "sample_linear_vote", "sample_vote", "save_certificate", "selective_curve", "soft_votes",
+    "split_kl_bound", "split_rows", "stabilize", "stochastic_dirichlet_bound", "stump_outputs",
+    "stump_pool", "stump_pool_from_ranges", "summarize", "sweep", "tandem_bound", "toy_problem",
+    "unexpected_bernstein_bound", "urn_bound_grid", "urn_divergence", "verify", "vote_error",
+    "vote_risks", "winnow",
+]  # fmt: skip
 
 if TYPE_CHECKING:
-    from avgbound_jax import risks  # noqa: F401
-    from avgbound_jax._api import *  # noqa: F403
+    from avgbound_jax import (
+        bounds,
+        certificates,
+        learners,
+        models,
+        plots,
+        posteriors,
+        primitives,
+        risks,
+        sweeps,
+        tables,
+    )
+    from avgbound_jax.bounds import (
+        averaging_bound,
+        averaging_objective,
+        bennett_bound,
+        best_bound,
+        betting_bound,
+        biggs_guedj_bound,
+        bound_grid,
+        c_bound,
+        chebyshev_cantelli_bound,
+        check_proof,
+        clopper_pearson_bound,
+        cross_fitted_bound,
+        dirichlet_margin_bound,
+        disagreement_bound,
+        entropy_bound,
+        exact_averaging_bound,
+        first_order_bound,
+        first_order_lambda_bound,
+        fixed_averaging_bound,
+        joint_c_bound,
+        kth_margin_bound,
+        margin_bound,
+        occam_bound,
+        pac_bayes_bound,
+        paper_n_draws,
+        partition_bound,
+        split_kl_bound,
+        stochastic_dirichlet_bound,
+        tandem_bound,
+        unexpected_bernstein_bound,
+        urn_bound_grid,
+        vote_risks,
+    )
+    from avgbound_jax.certificates import (
+        Certificate,
+        Evidence,
+        LinearVotes,
+        VerificationError,
+        Votes,
+        bound_difference,
+        certified_bound,
+        certify,
+        certify_learned,
+        certify_path,
+        check_bound,
+        compare,
+        find_threshold,
+        hard_votes,
+        learn,
+        learn_vote,
+        linear_predict,
+        linear_votes,
+        majority_vote,
+        real_votes,
+        rows_needed,
+        selective_curve,
+        soft_votes,
+        verify,
+    )
+    from avgbound_jax.learners import (
+        GaussianModels,
+        NaiveBayesModels,
+        SolverStatus,
+        StumpPool,
+        ToyProblem,
+        adaboost,
+        bagging,
+        bayes_point,
+        bayes_posterior,
+        bounded_outputs,
+        fourier_features,
+        gaussian_models,
+        gibbs,
+        kernel_features,
+        learn_gaussian,
+        linear_med,
+        max_margin,
+        med,
+        minimize_bound,
+        mrec,
+        mrec_path,
+        mred,
+        naive_bayes_models,
+        quantile_cuts,
+        stabilize,
+        stump_outputs,
+        stump_pool,
+        stump_pool_from_ranges,
+        toy_problem,
+        winnow,
+    )
+    from avgbound_jax.primitives import (
+        Gaussian,
+        GaussianMixture,
+        binomial_tail,
+        entropy,
+        gaussian_kl,
+        gaussian_margins,
+        gaussian_vote,
+        kl_divergence,
+        kl_inverse,
+        kl_inverse_lower,
+        margin_loss,
+        margins,
+        predict,
+        rival_margins,
+        sample_linear_vote,
+        sample_vote,
+        split_rows,
+        urn_divergence,
+        vote_error,
+    )
+    from avgbound_jax.sweeps import results_table, summarize, sweep
+    from avgbound_jax.tables import load_certificate, load_table, save_certificate
 else:
-
-    def __getattr__(name: str) -> Any:
-        if name in ("models", "plots", "risks"):
-            return importlib.import_module(f"{__name__}.{name}")
-        if name == "__all__" or not name.startswith("_"):
-            api = importlib.import_module(f"{__name__}._api")
-            if name == "__all__":
-                return [public for public in dir(api) if not public.startswith("_")]
-            if hasattr(api, name):
-                return getattr(api, name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return [*__getattr__("__all__"), "__version__"]
+    __getattr__, __dir__ = lazy_exports(__name__)

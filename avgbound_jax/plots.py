@@ -10,17 +10,53 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from avgbound_jax import _axes
-from avgbound_jax._bounds.risk import ERROR, Rate, combined
-from avgbound_jax._certificates.certificate import Certificate
-from avgbound_jax._certificates.curve import SelectiveCurve
-from avgbound_jax._certificates.wording import confidence, figure
-from avgbound_jax._extras import require
+from avgbound_jax._support import require
+from avgbound_jax.certificates.certificate import Certificate
+from avgbound_jax.certificates.curve import SelectiveCurve
+from avgbound_jax.certificates.evidence import confidence, figure
+from avgbound_jax.risks import ERROR, Rate, combined
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from avgbound_jax._sweeps.summary import Summary
+    from avgbound_jax.sweeps.summary import Summary
+
+
+def given_or_new(ax: "Axes | None", height: float = 4) -> "Axes":
+    if ax is not None:
+        return ax
+    pyplot = require("matplotlib.pyplot", "plot")
+    return pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
+
+
+def cell_edges(centres: np.ndarray, lone_half_width: float) -> np.ndarray:
+    """The edges of the cells round sorted `centres`."""
+    halves = np.diff(centres) / 2 if len(centres) > 1 else np.array([lone_half_width])
+    inner = centres[:-1] + np.diff(centres) / 2
+    return np.concatenate([centres[:1] - halves[0], inner, centres[-1:] + halves[-1]])
+
+
+def literal(label: Any) -> str | None:
+    """Matplotlib reads $…$ as mathtext, and keeps a label that starts with _ out of legends."""
+    if label is None:
+        return None
+    text = str(label).replace("$", r"\$")
+    return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
+
+
+def vector(name: str, value: ArrayLike, length: int | None = None) -> np.ndarray:
+    array = np.asarray(value, float)
+    if array.ndim != 1 or array.size == 0 or length not in (None, array.size):
+        wanted = "a non-empty vector" if length is None else f"a vector of length {length}"
+        raise ValueError(f"{name} must be {wanted}, got shape {array.shape}")
+    return array
+
+
+def with_legend(ax: "Axes") -> "Axes":
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(fontsize="small")
+    return ax
+
 
 __all__ = ["bound_grid", "certificate", "margins", "selective_curve", "sweep"]
 
@@ -43,17 +79,17 @@ def margins(
     Returns:
         The axis that was drawn on.
     """
-    values = np.sort(_axes.vector("margins", margins))
+    values = np.sort(vector("margins", margins))
     if not (abs(values) <= 1 + 1e-5).all():
         raise ValueError("margins must lie in [-1, 1]")
-    ax, steps = _axes.given_or_new(ax), np.concatenate([[-1], np.unique(values.clip(-1, 1)), [1]])
+    ax, steps = given_or_new(ax), np.concatenate([[-1], np.unique(values.clip(-1, 1)), [1]])
     fractions = np.searchsorted(values.clip(-1, 1), steps, side="right") / len(values)
-    (curve,) = ax.step(steps, fractions, where="post", label=_axes.literal(label))
+    (curve,) = ax.step(steps, fractions, where="post", label=literal(label))
     ax.axvline(0, color="0.7", linewidth=0.8, zorder=0)
     if theta is not None:
         ax.plot(theta, (values <= float(theta)).mean(), "o", color=curve.get_color())
     ax.set(xlabel="margin θ", ylabel="fraction of rows with margin ≤ θ", xlim=(-1.02, 1.02))
-    return _axes.with_legend(ax)
+    return with_legend(ax)
 
 
 def bound_grid(
@@ -78,8 +114,8 @@ def bound_grid(
     """
     grid, x, y = (
         np.asarray(grid, float),
-        _axes.vector("thetas", thetas),
-        _axes.vector("n_draws", n_draws),
+        vector("thetas", thetas),
+        vector("n_draws", n_draws),
     )
     if grid.shape != (len(x), len(y)):
         raise ValueError(
@@ -87,11 +123,11 @@ def bound_grid(
         )
     if not (grid > 0).any():
         raise ValueError("grid must hold a positive bound, but every cell is NaN or at most 0")
-    ax, mpl = _axes.given_or_new(ax), require("matplotlib", "plot")
+    ax, mpl = given_or_new(ax), require("matplotlib", "plot")
     row, column = np.unravel_index(np.nanargmin(grid), grid.shape)
     cells = ax.pcolormesh(
-        _axes.cell_edges(np.sort(x), 0.05),
-        np.exp(_axes.cell_edges(np.log(np.sort(y)), 0.5)),
+        cell_edges(np.sort(x), 0.05),
+        np.exp(cell_edges(np.log(np.sort(y)), 0.5)),
         np.minimum(grid, 2)[np.ix_(x.argsort(), y.argsort())].T,
         norm=mpl.colors.LogNorm(min(grid[grid > 0].min(), 0.5), 1),
         cmap=mpl.colormaps["viridis"].with_extremes(over="0.88"),
@@ -103,11 +139,11 @@ def bound_grid(
     bar.set_ticks(mpl.ticker.LogLocator(subs=(1, 2, 5), numticks=99))
     bar.ax.yaxis.set_minor_formatter(mpl.ticker.NullFormatter())
     if paper_n_draws is not None:
-        line = _axes.vector("paper_n_draws", paper_n_draws, len(x))[x.argsort()]
+        line = vector("paper_n_draws", paper_n_draws, len(x))[x.argsort()]
         ax.plot(np.sort(x), line, "--", color="tab:orange", label="the paper's N")
     lowest = f"{grid[row, column]:.3g} at θ = {x[row]:.3g}, N = {y[column]:g}"
     ax.plot(x[row], y[column], "*", color="tab:red", markeredgecolor="w", ms=14, label=lowest)
-    return _axes.with_legend(ax)
+    return with_legend(ax)
 
 
 def sweep(
@@ -133,20 +169,20 @@ def sweep(
     """
     if spread not in ("std", "sem"):
         raise ValueError(f"spread must be 'std' or 'sem', got {spread!r}")
-    x = _axes.vector("x", x)
+    x = vector("x", x)
     lines = [
         (
             name,
-            _axes.vector("each seed's results", line.mean, len(x)),
+            vector("each seed's results", line.mean, len(x)),
             np.asarray(getattr(line, spread)),
         )
         for name, line in _summaries(results, label).items()
     ]
-    ax = _axes.given_or_new(ax)
+    ax = given_or_new(ax)
     for name, mean, bars in lines:
         errors = None if np.isnan(bars).all() else bars
-        ax.errorbar(x, mean, errors, marker="o", markersize=3, capsize=2, label=_axes.literal(name))
-    return _axes.with_legend(ax)
+        ax.errorbar(x, mean, errors, marker="o", markersize=3, capsize=2, label=literal(name))
+    return with_legend(ax)
 
 
 def certificate(
@@ -172,14 +208,14 @@ def certificate(
     ends = np.array([[0, c.sample_risk, _loss(c), c.bound] for c in named.values()])
     # The sample error may count rows that the bound does not, and a bound stops at 1.
     ends = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
-    ax, rows = _axes.given_or_new(ax, height=1.4 + 0.5 * len(named)), np.arange(len(named))
+    ax, rows = given_or_new(ax, height=1.4 + 0.5 * len(named)), np.arange(len(named))
     has_risk = any(c.risk for c in named.values())
     for i, part in enumerate(
         ("sample risk" if has_risk else "sample error", "margin", "complexity")
     ):
         bars = ax.barh(rows, ends[:, i + 1] - ends[:, i], 0.6, ends[:, i], label=part)
     ax.bar_label(bars, [figure(c.risk, c.bound) for c in named.values()], padding=4)
-    ax.set_yticks(rows, [_axes.literal(name) or "" for name in named])
+    ax.set_yticks(rows, [literal(name) or "" for name in named])
     ax.set_xlabel("risk" if has_risk else "error rate")
     ax.set(xlim=(0, 1.18 * ends.max()), ylim=(len(named) - 0.5, -0.5))
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
@@ -203,7 +239,7 @@ def selective_curve(
     """
     if not isinstance(curve, SelectiveCurve):
         raise TypeError(f"curve must come from selective_curve, got {type(curve).__name__}")
-    ax, order = _axes.given_or_new(ax), np.argsort(curve.leads)
+    ax, order = given_or_new(ax), np.argsort(curve.leads)
     twin, leads, marker = ax.twinx(), curve.leads[order], "o" if len(order) <= 20 else ""
     lines = []
     for axis, color, name, side, bounds, sample in (
@@ -235,7 +271,10 @@ def _loss(cert: Certificate) -> float:
 
 def _summaries(results: Any, label: str | None) -> "dict[Any, Summary]":
     """Each line's name and statistics."""
-    from avgbound_jax._sweeps.summary import Summary, summarize  # It loads JAX.
+    from avgbound_jax.sweeps.summary import (
+        Summary,
+        summarize,  # It loads JAX.
+    )
 
     if isinstance(results, Summary):
         if not isinstance(results.mean, Mapping):

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +13,18 @@ import avgbound_jax as ab
 
 ROOT = Path(__file__).parents[1]
 
-# A name goes to the area with the longest prefix of the module that defines it.
-AREAS = {
-    "Certificates": ("_certificates", "_fitting", ""),
-    "Risks": ("risks",),
-    "Bounds": ("_bounds",),
-    "Published bounds": ("_bounds.literature", "_learners.literature"),
-    "Primitives": ("_primitives",),
-    "Learners": ("_learners",),
-    "Pools": ("_learners.pools",),
-    "Linear voters": ("_learners.linear", "_primitives.gaussian"),
-    "Sweeps": ("_sweeps", "_files.results"),
-    "Files": ("_files",),
-    "Trained models": ("models",),
-    "Plots": ("plots",),
-}
+TOPICS = [
+    "certificates",
+    "risks",
+    "bounds",
+    "posteriors",
+    "learners",
+    "primitives",
+    "sweeps",
+    "tables",
+    "models",
+    "plots",
+]
 
 
 class Tidy(griffe.Extension):
@@ -47,45 +43,27 @@ class Tidy(griffe.Extension):
             obj.docstring.value = re.sub(r"(?m)^>>> .*(\n.+)*", r"```pycon\n\g<0>\n```", text)
 
 
-def public_objects() -> dict[str, Any]:
-    modules = [ab, ab.risks, ab.models, ab.plots]
-    return {
-        f"{module.__name__}.{name}": getattr(module, name)
-        for module in modules
-        for name in module.__all__
-    }
-
-
-def names_by_area() -> dict[str, list[str]]:
-    """The full name of everything public, each followed by the private record that it returns."""
-    titles = {f"avgbound_jax.{start}": title for title, starts in AREAS.items() for start in starts}
-    public = public_objects()
-    found, listed = defaultdict(list), list(public.values())
-    for name, value in public.items():
-        home = value.__module__ if name.count(".") == 1 else name
-        names = found[titles[max(filter(home.startswith, titles), key=len)]]
-        names.append(name)
-        result = getattr(value, "__annotations__", {}).get("return")
+def reference(topic: str) -> str:
+    """A topic's page: each public name, followed by the record that it returns if that has none."""
+    module = getattr(ab, topic)
+    listed = [getattr(getattr(ab, t), name) for t in TOPICS for name in getattr(ab, t).__all__]
+    blocks = [f"# `ab.{topic}`", module.__doc__]
+    for name in module.__all__:
+        blocks.append(f"::: {module.__name__}.{name}")
+        result = getattr(getattr(module, name), "__annotations__", {}).get("return")
         if inspect.isclass(result) and "avgbound_jax" in result.__module__ and result not in listed:
             listed.append(result)
-            names.append(f"{result.__module__}.{result.__name__}")
-    return {title: found[title] for title in AREAS if title in found}
-
-
-def page_of(title: str) -> str:
-    return f"api/{title.lower().replace(' ', '-')}.md"
+            blocks.append(f"::: {result.__module__}.{result.__name__}")
+    return "\n\n".join(blocks)
 
 
 def on_config(config: MkDocsConfig) -> None:
     (section,) = (entry["API reference"] for entry in config.nav if "API reference" in entry)
-    section[1:] = [{title: page_of(title)} for title in names_by_area()]
+    section[1:] = [{topic: f"api/{topic}.md"} for topic in TOPICS]
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
-    pages = {
-        page_of(title): "\n\n".join([f"# {title}", *(f"::: {name}" for name in names)])
-        for title, names in names_by_area().items()
-    }
+    pages = {f"api/{topic}.md": reference(topic) for topic in TOPICS}
     pages["index.md"] = (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
     pages["CITATION.cff"] = (ROOT / "CITATION.cff").read_text("utf-8")
     for path, text in pages.items():

@@ -11,30 +11,26 @@ from pathlib import Path
 import avgbound_jax as ab
 
 ROOT = Path(__file__).parents[1]
-LAYERS = {
-    "_extras": 0,
-    "_progress": 0,
-    "_types": 0,
-    "_threads": 0,
-    "_atomic": 0,
-    "_axes": 0,
-    "_cells": 0,
-    "_dates": 0,
-    "_doubts": 0,
-    "_primitives": 1,
-    "_bounds": 2,
-    "_learners": 3,
-    "_sweeps": 3,
-}
-LAYERS |= {"_certificates": 4, "_fitting": 5, "_files": 6, "models": 6, "plots": 6, "risks": 3}
-LAYERS |= {"_cli": 7, "_api": 7}
+LAYERS = [
+    ["_support", "_types", "_text", "_doubts", "risks"],
+    ["primitives"],
+    ["bounds"],
+    ["learners", "posteriors", "sweeps"],
+    ["certificates"],
+    ["tables", "plots"],
+    ["models"],
+    ["_cli", "__main__", "__init__"],
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
+TOPICS = [name for name in DEPTH if not name.startswith("_")]
 
 
 def public():
     yield from ((name, getattr(ab, name)) for name in ab.__all__)
-    for area in ("models", "plots", "risks"):
-        module = getattr(ab, area)
-        yield from ((f"{area}.{name}", getattr(module, name)) for name in module.__all__)
+    for topic in sorted(TOPICS):
+        module = getattr(ab, topic)
+        names = (x for x in module.__all__ if getattr(module, x) is not getattr(ab, x, None))
+        yield from ((f"{topic}.{name}", getattr(module, name)) for name in names)
 
 
 def signature(function):
@@ -67,7 +63,7 @@ def api_lines():
             yield name + signature(value)
             result = inspect.signature(value).return_annotation
             ours = getattr(result, "__module__", "").startswith("avgbound_jax")
-            if ours and inspect.isclass(result) and result.__name__ not in ab.__all__:
+            if ours and inspect.isclass(result) and result not in dict(public()).values():
                 yield from members(f"{name}()", result)
 
 
@@ -83,27 +79,36 @@ def test_names_and_signatures_are_pinned():
     assert list(api_lines()) == (ROOT / "tests" / "api.txt").read_text().splitlines()
 
 
+def test_each_topic_shows_its_names_and_the_root_has_the_same_objects():
+    assert set(TOPICS) <= set(dir(ab))
+    at_root = set()
+    for module in (getattr(ab, topic) for topic in TOPICS):
+        assert set(module.__all__) <= set(dir(module))
+        assert not any(inspect.ismodule(getattr(module, name)) for name in module.__all__)
+        at_root |= {x for x in module.__all__ if getattr(module, x) is getattr(ab, x, None)}
+    assert at_root == set(ab.__all__)
+
+
 def test_imports_point_down():
     for path in (ROOT / "avgbound_jax").rglob("*.py"):
-        layer = LAYERS.get(path.relative_to(ROOT / "avgbound_jax").parts[0].removesuffix(".py"), 8)
+        depth = DEPTH[path.relative_to(ROOT / "avgbound_jax").parts[0].removesuffix(".py")]
         used = [name.split(".")[1] for name in imports(path) if name.startswith("avgbound_jax.")]
-        assert all(LAYERS[name] <= layer for name in used if name != "__version__"), path
+        assert all(DEPTH[name] <= depth for name in used if name != "__version__"), path
 
 
 def test_verify_shares_no_numerics_with_the_search():
-    certificates = ROOT / "avgbound_jax" / "_certificates"
-    data = {
-        f"avgbound_jax._bounds.risk.{x}" for x in ("ERROR", "LEAD_SLACK", "Label", "checked_risk")
-    }
-    for path in certificates.glob("audit/*.py"):
-        for name in set(imports(path)) - data:
-            parts = set(name.replace("_bounds.shares", "shares").split("."))
-            assert not {"methods", "numerics", "search", "_primitives", "_bounds", "jax"} & parts
+    paths = list((ROOT / "avgbound_jax" / "certificates" / "audit").glob("*.py"))
+    assert len(paths) > 1
+    for name in {name for path in paths for name in imports(path)}:
+        parts = set(name.replace("bounds.shares", "shares").split("."))
+        assert not {"methods", "numerics", "search", "primitives", "bounds", "jax"} & parts, name
+        assert not name.endswith(("risks.combined", "risks.rates_of"))
 
 
 def test_experiments_use_public_names_only():
+    known = {f"avgbound_jax.{name}" for name in [*TOPICS, *dict(public())]}
     for path in (ROOT / "experiments").glob("*.py"):
-        assert not any(name.startswith("avgbound_jax._") for name in imports(path)), path
+        assert {name for name in imports(path) if name.startswith("avgbound_jax.")} <= known, path
 
 
 def test_importing_loads_no_extra_and_changes_no_setting():
@@ -118,3 +123,7 @@ assert before.items() <= jax.config.values.items()
 assert not {"matplotlib", "pandas", "sklearn"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+if __name__ == "__main__":  # Prints the text of api.txt.
+    sys.stdout.writelines(f"{line}\n" for line in api_lines())

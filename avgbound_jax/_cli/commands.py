@@ -6,24 +6,21 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from avgbound_jax._certificates.audit.verify import verify as verify_certificate
 from avgbound_jax._cli import report
-from avgbound_jax._cli.results import check_outputs, finish, write
+from avgbound_jax._cli.report import check_outputs, finish, write
 from avgbound_jax._doubts import DOUBTS
-from avgbound_jax._files import fitted, saved
-from avgbound_jax._files.disk import FileError
-from avgbound_jax._files.fit import TableOptions, fit_file
-from avgbound_jax._files.predictions import predict_file
-from avgbound_jax._files.rule import Rule, as_labels, require_classes
-from avgbound_jax._files.sample import FileVotes, Recipe
-from avgbound_jax._files.spreadsheet import to_csv
-from avgbound_jax._files.table import Dialect
-from avgbound_jax._files.voters import read_votes
-from avgbound_jax._files.weights import read_weights
-from avgbound_jax._fitting.goal import Certificates, Goal, is_selective, require_met
-from avgbound_jax._fitting.plan import Plan
+from avgbound_jax._text import to_csv
 from avgbound_jax._types import Floats
+from avgbound_jax.certificates.audit.verification import verify as verify_certificate
 from avgbound_jax.risks import error
+from avgbound_jax.tables import fitted, saved
+from avgbound_jax.tables.fitted import TableOptions, fit_file
+from avgbound_jax.tables.fitting.goal import Certificates, Goal, is_selective, require_met
+from avgbound_jax.tables.fitting.pipeline import Plan
+from avgbound_jax.tables.predictions import predict_file
+from avgbound_jax.tables.reading.table import Dialect, FileError
+from avgbound_jax.tables.samples import FileVotes, Recipe, Rule, as_labels, require_classes
+from avgbound_jax.tables.voter_files import read_votes, read_weights
 
 _DAY_FIRST = {"day-first": True, "month-first": False}
 

@@ -11,23 +11,23 @@ import numpy as np
 from jax import Array
 from sklearn.datasets import load_breast_cancer
 
-from avgbound_jax._atomic import write_atomically
-from avgbound_jax._bounds.grid import best_bound
-from avgbound_jax._bounds.paper import averaging_bound
-from avgbound_jax._certificates.certify import certify
-from avgbound_jax._certificates.learn import learn
-from avgbound_jax._certificates.votes.constructors import hard_votes
-from avgbound_jax._certificates.wording import percent_up
 from avgbound_jax._cli import report
-from avgbound_jax._files.saved import save_certificate
-from avgbound_jax._learners.boosting.adaboost import adaboost
-from avgbound_jax._learners.gibbs import gibbs
-from avgbound_jax._learners.pools.stumps import stump_pool
-from avgbound_jax._learners.pools.toy import toy_problem
-from avgbound_jax._primitives.divergences import kl_divergence
-from avgbound_jax._primitives.margins import margins
-from avgbound_jax._sweeps.summary import summarize
-from avgbound_jax._sweeps.sweep import sweep
+from avgbound_jax._support import write_atomically
+from avgbound_jax.bounds.grid import best_bound
+from avgbound_jax.bounds.paper import averaging_bound
+from avgbound_jax.certificates.evidence import percent_up
+from avgbound_jax.certificates.given import certify
+from avgbound_jax.certificates.learning import learn
+from avgbound_jax.certificates.votes.kinds import hard_votes
+from avgbound_jax.learners.averagers import gibbs
+from avgbound_jax.learners.boosting import adaboost
+from avgbound_jax.learners.pools.stumps import stump_pool
+from avgbound_jax.learners.pools.toy import toy_problem
+from avgbound_jax.primitives.divergences import kl_divergence
+from avgbound_jax.primitives.voting import margins
+from avgbound_jax.sweeps.running import sweep
+from avgbound_jax.sweeps.summary import summarize
+from avgbound_jax.tables.saved import save_certificate
 
 SIZES, N_SEEDS, N_VOTERS, ROUNDS = (10, 20, 30, 40, 80, 150), 8, 10_000, 100
 N_ASIDE, N_TEST = 50, 119

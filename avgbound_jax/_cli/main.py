@@ -30,7 +30,7 @@ def _exit_on_interrupt(*, restore: bool) -> Iterator[None]:
         yield
         return
     signal.signal(signal.SIGINT, _exit_interrupted)
-    from avgbound_jax._atomic import BEFORE_REPLACING
+    from avgbound_jax._support import BEFORE_REPLACING
 
     BEFORE_REPLACING.append(lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
     try:
@@ -52,7 +52,7 @@ def _run(argv: Sequence[str] | None) -> int:
     # usage error load no numerical library.
     from avgbound_jax._cli.parser import build_parser
     from avgbound_jax._doubts import worded_for
-    from avgbound_jax._extras import MissingExtraError
+    from avgbound_jax._support import MissingExtraError
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -77,7 +77,7 @@ def _run(argv: Sequence[str] | None) -> int:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    from avgbound_jax._cells import printable
+    from avgbound_jax._text import printable
 
     print(f"avgbound: error: {printable(message)}", file=sys.stderr)
     return status

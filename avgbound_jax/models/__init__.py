@@ -1,27 +1,18 @@
 """Certificates for models trained elsewhere, and a scikit-learn classifier that brings its own."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from avgbound_jax.models._certify import certify_model, model_votes
-from avgbound_jax.models._deep import DeepEnsemble
-from avgbound_jax.models._model_votes import ModelVotes, predict_vote
+from avgbound_jax._support import lazy_exports
 
 __all__ = [
-    "CertifiedVoteClassifier",
-    "DeepEnsemble",
-    "ModelVotes",
-    "certify_model",
-    "model_votes",
+    "CertifiedVoteClassifier", "DeepEnsemble", "ModelVotes", "certify_model", "model_votes",
     "predict_vote",
-]
+]  # fmt: skip
 
 if TYPE_CHECKING:
-    from avgbound_jax.models._classifier import CertifiedVoteClassifier
+    from avgbound_jax.models.certifying import certify_model, model_votes
+    from avgbound_jax.models.estimator import CertifiedVoteClassifier
+    from avgbound_jax.models.opaque import DeepEnsemble
+    from avgbound_jax.models.voters import ModelVotes, predict_vote
 else:
-
-    def __getattr__(name: str) -> Any:
-        if name != "CertifiedVoteClassifier":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from avgbound_jax.models._classifier import CertifiedVoteClassifier
-
-        return CertifiedVoteClassifier
+    __getattr__, __dir__ = lazy_exports(__name__)

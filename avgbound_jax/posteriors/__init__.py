@@ -6,7 +6,7 @@ chosen without the rows that a bound counts.
 """
 
 from avgbound_jax.posteriors.annealing import anneal
-from avgbound_jax.posteriors.bounds import (
+from avgbound_jax.posteriors.classifiers import (
     drawn_bound,
     gibbs_bound,
     gibbs_predict,
@@ -14,8 +14,8 @@ from avgbound_jax.posteriors.bounds import (
     vote_bound,
     vote_predict,
 )
-from avgbound_jax.posteriors.gaussian import Normal, kl, log_ratio, sample
-from avgbound_jax.posteriors.results import AnnealedBound, DrawnBound, GibbsBound, VoteBound
+from avgbound_jax.posteriors.normal import Normal, kl, log_ratio, sample
+from avgbound_jax.posteriors.statements import AnnealedBound, DrawnBound, GibbsBound, VoteBound
 from avgbound_jax.posteriors.training import fit, objective
 
 __all__ = [

@@ -7,8 +7,8 @@ three things of each step, whether or not the run has mixed (see docs/posteriors
 - the rest keeps volume, as a kick does whose force depends on the position alone;
 - the divergence gains all that this rest adds to ½|position|² + ½|velocity|².
 
-So the force, the step sizes and the schedule may depend on the rows and on a pilot run, but the step
-sizes and the schedule never on the run's own state. Only the pilot adapts.
+So the force, the step sizes and the schedule may depend on the rows and on a pilot run, but the
+step sizes and the schedule never on the run's own state. Only the pilot adapts.
 """
 
 import math
@@ -21,10 +21,8 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from avgbound_jax._primitives import checks
-from avgbound_jax._primitives.kl_inverse import kl_inverse
-from avgbound_jax.posteriors import gaussian
-from avgbound_jax.posteriors.bounds import (
+from avgbound_jax.posteriors import normal
+from avgbound_jax.posteriors.classifiers import (
     Candidate,
     best_of_nats,
     better,
@@ -32,15 +30,16 @@ from avgbound_jax.posteriors.bounds import (
     dtype_of,
     no_candidate,
 )
-from avgbound_jax.posteriors.gaussian import Normal, Params
-from avgbound_jax.posteriors.loops import repeat
-from avgbound_jax.posteriors.model import Apply, Model, PyTree, checked_model
-from avgbound_jax.posteriors.results import AnnealedBound
+from avgbound_jax.posteriors.model import Apply, Model, PyTree, checked_model, repeat
+from avgbound_jax.posteriors.normal import Normal, Params
+from avgbound_jax.posteriors.statements import AnnealedBound
+from avgbound_jax.primitives import checks
+from avgbound_jax.primitives.divergences import kl_inverse
 
 _PILOT_TAG, _RUN_TAG = 0x70696C6F, 0x616E6E65
 
-# At a depth s from 0 to 1, the loss has the weight λ = _MOST_LAMBDA·s^_POWER. The pilot goes all the
-# way in stages. The run stops at a λ that suits the bound, and stays there for its last steps.
+# At a depth s from 0 to 1, the loss has the weight λ = _MOST_LAMBDA·s^_POWER. The pilot goes all
+# the way in stages. The run stops at a λ that suits the bound, and stays there for its last steps.
 _MOST_LAMBDA, _LEAST_LAMBDA, _POWER = 3.0, 0.7, 2.5
 _STAGES, _PILOT_SHARE, _LAST_SHARE, _MOST_LOOKS = 48, 0.1, 0.05, 50
 _FRICTION, _MOST_ANGLE, _MOST_KICK = 3.0, 0.5, 4.0
@@ -85,7 +84,7 @@ def anneal(
         Zhang, Hsu, Li, Finn and Grosse (2021). Differentiable Annealed Importance Sampling and the
             Perils of Gradient Noise.
     """
-    n_steps, prior = checks.size("n_steps", n_steps), gaussian.checked("prior", prior)
+    n_steps, prior = checks.size("n_steps", n_steps), normal.checked("prior", prior)
     pilot_key, run_key = (jax.random.fold_in(key, tag) for tag in (_PILOT_TAG, _RUN_TAG))
     pilot, params = _start_pilot(pilot_key, prior)
     model = checked_model(apply, params, inputs, labels).requiring_numbers(prior)
@@ -209,7 +208,7 @@ def _start_pilot(key: Array, prior: Normal) -> tuple[_Pilot, Params]:
     n_leaves, dtype = len(jax.tree.leaves(prior.mean)), dtype_of(prior)
     shapes = (), (n_leaves,), (), (_STAGES, n_leaves), (_STAGES,)
     rest = (jnp.full(shape, x, dtype) for shape, x in zip(shapes, (-3, 1, 0, 0, 0), strict=True))
-    return _Pilot(_from_prior(key, prior), *rest), gaussian.draw(key, prior)
+    return _Pilot(_from_prior(key, prior), *rest), normal.draw(key, prior)
 
 
 def _pilot_stage(

@@ -1,4 +1,4 @@
-"""A user's model on labelled rows: its checks, its scores and its errors.
+"""A user's model on labelled rows: its checks, its scores, its errors, and long loops over them.
 
 A classifier is the top class of `apply(params, inputs)`. Whatever a bound counts is computed one
 row at a time, so that no row can affect another's prediction, and at the highest precision of
@@ -7,8 +7,9 @@ matrix products, which a GPU or TPU does not use unless it is asked to.
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax._primitives import checks
-from avgbound_jax._primitives.precision import is_traced, on_device
+from avgbound_jax._support import progress
+from avgbound_jax.primitives import checks
+from avgbound_jax.primitives.checks import is_traced, on_device
 
 PyTree = Any
 Apply = Callable[[PyTree, PyTree], Array]
@@ -183,3 +185,27 @@ def sole_top(scores: Array) -> Array:
     """The index of the one largest of (C,) scores, or −1 if there is none."""
     top = jnp.argmax(scores).astype(jnp.int32)
     return jnp.where((scores < scores[top]).sum() == len(scores) - 1, top, -1)
+
+
+State = TypeVar("State")
+
+_PARTS = 50
+
+
+def repeat(step: Callable[..., State], state: State, n_steps: int, what: str, *fixed: Any) -> State:
+    """Applies `state = step(index, state, *fixed)` for each index below `n_steps`.
+
+    An eager loop runs in parts of one compiled program, so that a bar can follow it and Ctrl-C can
+    stop it. `step` is compiled once for each function object.
+    """
+    if is_traced(state, fixed):
+        return _part(step, 0, n_steps, state, fixed)
+    edges = np.linspace(0, n_steps, min(n_steps, _PARTS) + 1).astype(int).tolist()
+    for start, stop in progress(list(itertools.pairwise(edges)), what):
+        state = jax.block_until_ready(_part(step, start, stop, state, fixed))
+    return state
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _part(step: Callable[..., State], start: Array, stop: Array, state: State, fixed: Any) -> State:
+    return jax.lax.fori_loop(start, stop, lambda index, now: step(index, now, *fixed), state)

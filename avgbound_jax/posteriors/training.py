@@ -17,21 +17,20 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from avgbound_jax._primitives import checks
-from avgbound_jax._primitives.divergences import log_xi
-from avgbound_jax._primitives.kl_inverse import kl_inverse
-from avgbound_jax._primitives.precision import is_traced
-from avgbound_jax.posteriors import gaussian
-from avgbound_jax.posteriors.gaussian import Normal, Params
-from avgbound_jax.posteriors.loops import repeat
+from avgbound_jax.posteriors import normal
 from avgbound_jax.posteriors.model import (
     Apply,
     Model,
     PyTree,
     checked_inputs,
     checked_model,
+    repeat,
     row_count,
 )
+from avgbound_jax.posteriors.normal import Normal, Params
+from avgbound_jax.primitives import checks
+from avgbound_jax.primitives.checks import is_traced
+from avgbound_jax.primitives.divergences import kl_inverse, log_xi
 
 # The loss's temperature at the first and last steps, as a share of the scores' spread.
 _TEMPERATURES = 0.3, 0.1
@@ -73,16 +72,16 @@ def objective(
     Returns:
         A scalar from 0 to 1, which is differentiable in `posterior`.
     """
-    posterior, prior = gaussian.checked_pair(posterior, prior)
+    posterior, prior = normal.checked_pair(posterior, prior)
     checks.scalars(delta=delta, temperature=temperature, n_rows=1 if n_rows is None else n_rows)
-    shift = jax.tree.map(jnp.multiply, posterior.std, gaussian.noise(key, prior.mean))
+    shift = jax.tree.map(jnp.multiply, posterior.std, normal.noise(key, prior.mean))
     params = jax.lax.stop_gradient(jax.tree.map(jnp.add, posterior.mean, shift))
     model = checked_model(apply, params, inputs, labels)
     m = checks.count("n_rows", model.n_rows if n_rows is None else n_rows)
     scores = _mirrored_scores(model, posterior.mean, shift)
     log_right = _log_right(scores, model.labels, checks.positive("temperature", temperature))
     loss = jnp.clip(-jnp.expm1(log_right).mean(), 0, 1)
-    budget = (gaussian.divergence(posterior, prior) + log_xi(m) - checks.log_delta(delta)) / m
+    budget = (normal.divergence(posterior, prior) + log_xi(m) - checks.log_delta(delta)) / m
     return model.or_nan(kl_inverse(loss, budget))
 
 
@@ -128,7 +127,7 @@ def fit(
     >>> bool(posterior.mean[0, 1] > 1)
     True
     """
-    prior = gaussian.checked("prior", prior)
+    prior = normal.checked("prior", prior)
     if not (optimizer is None or isinstance(optimizer, optax.GradientTransformation)):
         raise TypeError(f"optimizer must be like optax.adam(0.01), got {optimizer!r:.60}")
     n_steps, batch_size = checks.size("n_steps", n_steps), checks.size("batch_size", batch_size)

@@ -6,7 +6,7 @@ from scipy import stats
 
 import avgbound_jax as ab
 import oracles
-from avgbound_jax._bounds.clopper_pearson import clopper_pearson_at_log
+from avgbound_jax.bounds.means import clopper_pearson_at_log
 
 pytestmark = pytest.mark.usefixtures("strict")
 

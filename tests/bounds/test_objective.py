@@ -8,7 +8,7 @@ from scipy import stats
 import avgbound_jax as ab
 import oracles
 import pools
-from avgbound_jax._bounds.objective import smooth_divergence
+from avgbound_jax.bounds.smooth import smooth_divergence
 
 pytestmark = pytest.mark.usefixtures("strict")
 

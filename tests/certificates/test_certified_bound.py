@@ -11,8 +11,8 @@ from scipy import stats
 import avgbound_jax as ab
 import oracles
 import pools
-from avgbound_jax._bounds.certified.result import METHOD_NAMES
-from avgbound_jax._certificates.methods import METHODS
+from avgbound_jax.certificates.methods import METHODS
+from avgbound_jax.certificates.outputs import METHOD_NAMES
 
 pytestmark = pytest.mark.usefixtures("strict")
 

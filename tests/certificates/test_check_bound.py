@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import avgbound_jax as ab
 import broken_bounds as bounds
-from avgbound_jax._certificates.refutation.sources import RowSource, largest_error
+from avgbound_jax.certificates.sources import RowSource, largest_error
 from broken_bounds import MUTANTS, VALID
 
 QUICK = {

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import avgbound_jax as ab
-from avgbound_jax._certificates.votes import copies
+from avgbound_jax.certificates.votes import units as copies
 
 RANDOM = np.random.default_rng(0)
 LABELS = RANDOM.integers(2, size=150)

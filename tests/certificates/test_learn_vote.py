@@ -9,8 +9,8 @@ from jax.extend.core import subjaxprs
 
 import avgbound_jax as ab
 import pools
-from avgbound_jax._certificates import draws
-from avgbound_jax._learners.vote import draws as pure_draws
+from avgbound_jax.certificates import replay as draws
+from avgbound_jax.certificates.search import proposals as pure_draws
 
 pytestmark = pytest.mark.usefixtures("strict")
 KEY, slow = jax.random.key(0), pytest.mark.slow

@@ -14,10 +14,11 @@ from scipy import special, stats
 import avgbound_jax as ab
 import oracles
 import pools
-from avgbound_jax._bounds import shares
-from avgbound_jax._certificates import draws
-from avgbound_jax._certificates.methods import averaging
-from avgbound_jax._certificates.numerics import complexity, confidence
+from avgbound_jax.bounds import shares
+from avgbound_jax.certificates import numerics as complexity
+from avgbound_jax.certificates import numerics as confidence
+from avgbound_jax.certificates import replay as draws
+from avgbound_jax.certificates.methods import averaging
 
 KEY, TABLE = jax.random.key(0), shares.CURRENT
 Q, P = np.array([0.6, 0.3, 0.1, 0]), np.array([0.2, 0.2, 0.5, 0.1])

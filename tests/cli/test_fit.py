@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import avgbound_jax as ab
-from avgbound_jax._files import arrays
-from avgbound_jax._fitting import plan
 from avgbound_jax.models import CertifiedVoteClassifier
+from avgbound_jax.tables.fitting import pipeline as plan
+from avgbound_jax.tables.reading import typed as arrays
 
 HEADER = ["size", "colour", "noise", "kind"]
 QUICK = "--label kind --voters stumps --method single_voter"

@@ -216,7 +216,7 @@ def test_every_rule_can_be_printed(run):
 
 
 def test_the_report_holds_the_claims_and_the_command(run, monkeypatch):
-    monkeypatch.setattr("avgbound_jax._cli.page.pictures.draw", lambda *_, **__: [])
+    monkeypatch.setattr("avgbound_jax._cli.page.draw", lambda *_, **__: [])
     write("votes.csv", a=["<b>", "no"] * 20, label=["<b>", "no", "no", "no"] * 10)
     run("certify votes.csv --risk error --risk balanced-error --out v.json --report page.html")
     page = Path("page.html").read_text()

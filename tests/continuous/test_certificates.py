@@ -9,8 +9,8 @@ from scipy import integrate, optimize, special, stats
 import avgbound_jax as ab
 import oracles
 from avgbound_jax import VerificationError, certify, verify
-from avgbound_jax._bounds import shares
-from avgbound_jax._learners.linear.bayes_point import BayesPoint
+from avgbound_jax.bounds import shares
+from avgbound_jax.learners.linear_posteriors import BayesPoint
 
 rng = np.random.default_rng(0)
 FEATURES = rng.normal(size=(400, 3)) * [1, 3, 0.3]

@@ -5,7 +5,7 @@ from scipy import optimize, special, stats
 
 import avgbound_jax as ab
 import oracles
-from avgbound_jax._certificates.search import gaussian
+from avgbound_jax.certificates.search import classifier as gaussian
 
 pytestmark = pytest.mark.usefixtures("strict")
 

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 import avgbound_jax as ab
 from avgbound_jax import plots
-from avgbound_jax._cli.page import pictures
-from avgbound_jax._cli.page.page import render
+from avgbound_jax._cli import page as pictures
+from avgbound_jax._cli.page import render
 
 MARKUP = "</td><script>alert(1)</script><img src=x> $x^$ {{ 7 * 7 }} &amp;"
 PREDICTIONS = np.array([[1, 1, 1]] * 900 + [[0, 0, 1]] * 100)

@@ -5,9 +5,9 @@ import pytest
 from scipy import optimize, special, stats
 
 import avgbound_jax as ab
-from avgbound_jax._certificates.control import procedures
-from avgbound_jax._certificates.control.counting import Units
-from avgbound_jax._files import saved
+from avgbound_jax.certificates import control as procedures
+from avgbound_jax.certificates.control import Units
+from avgbound_jax.tables import saved
 
 LEADS = np.arange(100) / 100
 YES = ab.risks.false_discovery("yes")

@@ -3,10 +3,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from avgbound_jax._files.disk import FileError
-from avgbound_jax._files.sample import Recipe
-from avgbound_jax._files.voters import read_votes
-from avgbound_jax._files.weights import read_weights
+from avgbound_jax.tables.reading.table import FileError
+from avgbound_jax.tables.samples import Recipe
+from avgbound_jax.tables.voter_files import read_votes, read_weights
 
 ARRAYS = {"predictions": np.array([[0, 1, 1], [0, 0, 1]]), "labels": np.array([1, 1])}
 MASK = np.array([[True, False, True], [True, True, False]])

@@ -5,9 +5,8 @@ import datetime
 import numpy as np
 import pytest
 
-from avgbound_jax._fitting.columns import CellError, column_of, columns_of
-from avgbound_jax._fitting.features import Feature, describe
-from avgbound_jax._fitting.frame import read_new_frame
+from avgbound_jax.tables.columns import CellError, column_of, columns_of
+from avgbound_jax.tables.features import Feature, describe, read_new_frame
 
 pd = pytest.importorskip("pandas")
 

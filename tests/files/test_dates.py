@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from avgbound_jax._dates import date_text, seconds
+from avgbound_jax._text import date_text, seconds
 
 FOURTH_OF_MARCH = datetime(2024, 3, 4, tzinfo=UTC).timestamp()
 

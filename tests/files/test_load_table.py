@@ -3,8 +3,8 @@ import bz2
 import numpy as np
 import pytest
 
-from avgbound_jax._files import arrays
-from avgbound_jax._files.loading import load_table
+from avgbound_jax.tables.loading import load_table
+from avgbound_jax.tables.reading import typed as arrays
 
 FEATURES, LABELS = [[0.5, 0, 2], [0, 1.5, 0], [3, 0, -1], [0, 0, 0]], [10, -1, 2, -1]
 CSV = "a,b,c,label\n0.5,0,2,10\n0,1.5,0,-1\n3,0,-1,2\n0,0,0,-1\n"

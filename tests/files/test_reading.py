@@ -5,13 +5,14 @@ import lzma
 import numpy as np
 import pytest
 
-from avgbound_jax import _cells as cells
-from avgbound_jax._certificates.votes.constructors import hard_votes, real_votes
-from avgbound_jax._files import disk, table
-from avgbound_jax._files.reader import read_table
-from avgbound_jax._files.sample import Recipe
-from avgbound_jax._files.table import Dialect
-from avgbound_jax._files.voters import read_votes
+from avgbound_jax import _text as cells
+from avgbound_jax.certificates.votes.kinds import hard_votes, real_votes
+from avgbound_jax.tables.reading import table
+from avgbound_jax.tables.reading import table as disk
+from avgbound_jax.tables.reading.reader import read_table
+from avgbound_jax.tables.reading.table import Dialect
+from avgbound_jax.tables.samples import Recipe
+from avgbound_jax.tables.voter_files import read_votes
 
 RNG = np.random.default_rng(0)
 LABELS = RNG.choice([-1, 1], 30)

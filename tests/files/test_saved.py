@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import avgbound_jax as ab
-from avgbound_jax._bounds import shares
-from avgbound_jax._certificates.methods import METHODS
 from avgbound_jax._cli.main import main
-from avgbound_jax._fitting.goal import as_tuple
+from avgbound_jax.bounds import shares
+from avgbound_jax.certificates.methods import METHODS
+from avgbound_jax.tables.fitting.goal import as_tuple
 
 SAVED = sorted(Path(__file__).parent.glob("version_*/*.*.json"))
 RNG = np.random.default_rng(0)

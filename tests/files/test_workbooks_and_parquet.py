@@ -7,11 +7,12 @@ import zipfile
 import numpy as np
 import pytest
 
-from avgbound_jax._extras import MissingExtraError
-from avgbound_jax._files import disk, table
-from avgbound_jax._files.loading import load_table
-from avgbound_jax._files.reader import Reader, read_table
-from avgbound_jax._files.table import Dialect
+from avgbound_jax._support import MissingExtraError
+from avgbound_jax.tables.loading import load_table
+from avgbound_jax.tables.reading import table
+from avgbound_jax.tables.reading import table as disk
+from avgbound_jax.tables.reading.reader import Reader, read_table
+from avgbound_jax.tables.reading.table import Dialect
 
 openpyxl = pytest.importorskip("openpyxl")
 pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")

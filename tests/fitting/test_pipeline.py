@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from avgbound_jax._fitting import pipeline, voters
-from avgbound_jax._fitting.columns import column_of, columns_of
-from avgbound_jax._fitting.source import Source
-from avgbound_jax._fitting.plan import split_order
-from avgbound_jax._learners.pools.question_trees import is_tree
+from avgbound_jax.tables.columns import Source, column_of, columns_of
+from avgbound_jax.tables.fitting import builders as voters
+from avgbound_jax.tables.fitting import pipeline
+from avgbound_jax.tables.fitting.builders import is_tree
+from avgbound_jax.tables.fitting.pipeline import split_order
 
 
 def source(table, labels, names=None):

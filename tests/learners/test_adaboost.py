@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import avgbound_jax as ab
-from avgbound_jax._learners.boosting.adaboost import WIDE_POOL
+from avgbound_jax.learners.boosting import WIDE_POOL
 
 pytestmark = pytest.mark.usefixtures("strict")
 

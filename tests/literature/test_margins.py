@@ -10,8 +10,9 @@ from scipy import special, stats
 
 import avgbound_jax as ab
 import oracles
-from avgbound_jax._bounds.literature import beta, dirichlet
-from avgbound_jax._bounds.literature.first_order import smallest_majority
+from avgbound_jax.bounds.published import margin as dirichlet
+from avgbound_jax.bounds.published.first_order import smallest_majority
+from avgbound_jax.primitives import tails as beta
 
 pytestmark = pytest.mark.usefixtures("strict")
 

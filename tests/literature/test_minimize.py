@@ -7,9 +7,9 @@ from scipy import optimize, special
 
 import avgbound_jax as ab
 import oracles
-from avgbound_jax._bounds.literature.margin import THETAS
-from avgbound_jax._bounds.literature.second_order import MOMENT_BOUNDS, moment_bounds
-from avgbound_jax._learners.literature.moments import minimize_moment_bound
+from avgbound_jax.bounds.published.margin import THETAS
+from avgbound_jax.bounds.published.second_order import MOMENT_BOUNDS, moment_bounds
+from avgbound_jax.learners.published_search import minimize_moment_bound
 
 pytestmark = pytest.mark.usefixtures("strict")
 

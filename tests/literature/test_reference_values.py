@@ -10,8 +10,8 @@ import pytest
 
 import avgbound_jax as ab
 import oracles
-from avgbound_jax._bounds.literature.beta import dirichlet_divergence
-from avgbound_jax._bounds.literature.dirichlet import bound_from_margin_loss
+from avgbound_jax.bounds.published.margin import bound_from_margin_loss
+from avgbound_jax.primitives.tails import dirichlet_divergence
 
 pytestmark = pytest.mark.usefixtures("strict")
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from avgbound_jax._fitting.mixed.rows import LabelledRows, Task, stratified_folds
+from avgbound_jax.tables.mixed.encoding import LabelledRows, Task, stratified_folds
 
 
 @pytest.fixture(scope="session")

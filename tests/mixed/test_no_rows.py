@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from avgbound_jax._fitting.mixed import fit, fourier
-from avgbound_jax._fitting.mixed.encoding import encode, fit_encoding
-from avgbound_jax._fitting.mixed.rows import LabelledRows
-from avgbound_jax._fitting.mixed.voters import FourierVoter, TreeVoter
+from avgbound_jax.tables.mixed import kernel_machine as fourier
+from avgbound_jax.tables.mixed import stacking as fit
+from avgbound_jax.tables.mixed.encoding import LabelledRows, encode, fit_encoding
+from avgbound_jax.tables.mixed.vote import FourierVoter, TreeVoter
 
 FEATURES = np.random.default_rng(0).normal(size=(40, 8))
 LABELS = (FEATURES[:, 0] + FEATURES[:, 1] > 0).astype(int)

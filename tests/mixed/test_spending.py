@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from avgbound_jax._fitting import voters
-from avgbound_jax._fitting.mixed.spending import spend_rows
-from avgbound_jax._fitting.mixed.weighting import Estimate, Fitted
 from avgbound_jax.models import CertifiedVoteClassifier
+from avgbound_jax.tables.fitting import builders as voters
+from avgbound_jax.tables.mixed.weighting import Estimate, Fitted, spend_rows
 
 
 def spend(total, curve):

@@ -10,11 +10,10 @@ import numpy as np
 import pytest
 from threadpoolctl import ThreadpoolController
 
-from avgbound_jax._fitting.mixed import fit
-from avgbound_jax._fitting.mixed.fit import fit_mixed
-from avgbound_jax._fitting.mixed.rows import LabelledRows
-from avgbound_jax._fitting.mixed.vote import MixedVote
-from avgbound_jax._fitting.mixed.voters import LinearVoter
+from avgbound_jax.tables.mixed import stacking as fit
+from avgbound_jax.tables.mixed.encoding import LabelledRows
+from avgbound_jax.tables.mixed.stacking import fit_mixed
+from avgbound_jax.tables.mixed.vote import LinearVoter, MixedVote
 
 # A vote with every kind of voter, and its probabilities, from the release that saved version 2.
 VERSION_2 = Path(__file__).with_name("version_2.json")

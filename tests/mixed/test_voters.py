@@ -10,11 +10,14 @@ from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import ExtraTreeRegressor
 
-from avgbound_jax._fitting.mixed import fourier, kernels, linear, metric, trees
-from avgbound_jax._fitting.mixed.encoding import encode, fit_encoding
-from avgbound_jax._fitting.mixed.fit import FITTERS, STEADY_FITTERS
-from avgbound_jax._fitting.mixed.rows import LabelledRows, stratified_folds
-from avgbound_jax._fitting.mixed.voters import FourierVoter, TreeVoter
+from avgbound_jax.tables.mixed import kernel_machine as fourier
+from avgbound_jax.tables.mixed import kernel_machine as kernels
+from avgbound_jax.tables.mixed import kernel_machine as metric
+from avgbound_jax.tables.mixed import stacking as linear
+from avgbound_jax.tables.mixed import trees
+from avgbound_jax.tables.mixed.encoding import LabelledRows, encode, fit_encoding, stratified_folds
+from avgbound_jax.tables.mixed.stacking import FITTERS, STEADY_FITTERS
+from avgbound_jax.tables.mixed.vote import FourierVoter, TreeVoter
 
 INPUTS = np.random.default_rng(0).normal(size=(1200, 6))
 

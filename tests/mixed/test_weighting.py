@@ -7,8 +7,8 @@ from sklearn.linear_model import LinearRegression, RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import ExtraTreeClassifier
 
-from avgbound_jax._fitting.mixed.estimators import fit_estimators
-from avgbound_jax._fitting.mixed.weighting import calibrate, weigh
+from avgbound_jax.tables.fitting.estimators import fit_estimators
+from avgbound_jax.tables.mixed.weighting import calibrate, weigh
 
 X = np.random.default_rng(0).normal(size=(200, 8))
 LABELS = (X[:, 0] > 0).astype(int)

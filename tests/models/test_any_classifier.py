@@ -18,7 +18,8 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeClassifier
 
 import avgbound_jax as ab
-from avgbound_jax.models import _bagging, certify_model, model_votes, predict_vote
+from avgbound_jax.models import certify_model, model_votes, predict_vote
+from avgbound_jax.models import forests as _bagging
 
 
 def forest():

@@ -16,8 +16,8 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.estimator_checks import check_classifiers_train, parametrize_with_checks
 
 import avgbound_jax as ab
-from avgbound_jax._fitting import plan
 from avgbound_jax.models import CertifiedVoteClassifier
+from avgbound_jax.tables.fitting import pipeline as plan
 
 
 def quick(pool="stumps", **options):

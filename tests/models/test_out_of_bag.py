@@ -19,7 +19,8 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import avgbound_jax as ab
-from avgbound_jax.models import _rows, certify_model, model_votes
+from avgbound_jax.models import certify_model, model_votes
+from avgbound_jax.models import ensemble as _rows
 
 
 def forest(**options):

@@ -10,8 +10,9 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import avgbound_jax as ab
 from avgbound_jax import risks
-from avgbound_jax._fitting import plan, voters
 from avgbound_jax.models import CertifiedVoteClassifier, DeepEnsemble, certify_model, model_votes
+from avgbound_jax.tables.fitting import builders as voters
+from avgbound_jax.tables.fitting import pipeline as plan
 
 RNG = np.random.default_rng(0)
 Y = np.where(RNG.random(1500) < 0.15, "yes", "no")

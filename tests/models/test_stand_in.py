@@ -17,8 +17,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 import avgbound_jax as ab
-from avgbound_jax._files import saved
 from avgbound_jax.models import DeepEnsemble, certify_model, model_votes
+from avgbound_jax.tables import saved
 
 
 def clopper_pearson(wrong, delta):

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from avgbound_jax.models import certify_model
-from avgbound_jax.models._leaks.check import leak_tests
+from avgbound_jax.models.independence import leak_tests
 
 FAMILIES = {
     "forest": lambda: sk.RandomForestClassifier(20),

@@ -18,7 +18,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import avgbound_jax as ab
-from avgbound_jax.models import _rows, certify_model, model_votes, predict_vote
+from avgbound_jax.models import certify_model, model_votes, predict_vote
+from avgbound_jax.models import ensemble as _rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*booster=.* is deprecated")
 

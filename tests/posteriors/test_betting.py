@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from avgbound_jax._bounds.betting import betting_bound
+from avgbound_jax.bounds.means import betting_bound
 
 
 def exact_limit(values, counts, delta):

@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, special, stats
 
 from avgbound_jax import posteriors
-from avgbound_jax._bounds.betting import betting_bound
+from avgbound_jax.bounds.means import betting_bound
 from avgbound_jax.posteriors import Normal
 
 KEY, M = jax.random.key(0), 150
@@ -51,7 +51,9 @@ def test_the_drawn_bound_is_that_of_the_model_returned():
     assert (found.error, found.n_draws, found.n_rows) == pytest.approx((error, 20, M))
     assert np.mean(posteriors.predict(threshold, found.params, INPUTS) != LABELS) == error
     assert found.bound < posteriors.drawn_bound(KEY, *PROBLEM, 0.01 / 20, n_draws=1).bound
-    assert f"best of 20 draws, errs on at most {np.ceil(1e4 * found.bound) / 100:.2f}%" in str(found)
+    assert f"best of 20 draws, errs on at most {np.ceil(1e4 * found.bound) / 100:.2f}%" in str(
+        found
+    )
 
 
 def test_rounding_cannot_lower_the_divergence_of_a_million_narrow_parameters():
@@ -127,7 +129,9 @@ def test_a_memoriser_of_coin_flips_gets_no_bound_below_a_half(bound):
     found = bound(KEY, lookup, posterior, prior, np.arange(M), labels, **QUICK[bound])
     assert found.bound >= 0.5
     # A prior that has seen the labels is the same as dropping the divergence.
-    assert bound(KEY, lookup, posterior, posterior, np.arange(M), labels, **QUICK[bound]).bound < 0.3
+    assert (
+        bound(KEY, lookup, posterior, posterior, np.arange(M), labels, **QUICK[bound]).bound < 0.3
+    )
 
 
 def test_ties_and_nan_are_wrong_in_every_block_of_rows():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from avgbound_jax.posteriors.gaussian import Normal, kl, log_ratio, sample
+from avgbound_jax.posteriors.normal import Normal, kl, log_ratio, sample
 
 POSTERIOR = Normal(
     {"a": np.array([0.5, -1.0]), "b": [np.array([[2.0]])]},

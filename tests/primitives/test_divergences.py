@@ -6,7 +6,7 @@ from scipy import stats
 
 import avgbound_jax as ab
 import oracles
-from avgbound_jax._primitives.divergences import log_xi
+from avgbound_jax.primitives.divergences import log_xi
 
 pytestmark = pytest.mark.usefixtures("strict")
 

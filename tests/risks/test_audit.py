@@ -10,7 +10,7 @@ import pytest
 import avgbound_jax as ab
 import pools
 from avgbound_jax import risks
-from avgbound_jax._certificates.audit.verify import check_terms
+from avgbound_jax.certificates.audit.verification import check_terms
 
 VOTES = pools.votes("two")
 GROUPED = VOTES._with(groups=np.arange(300) // 2)

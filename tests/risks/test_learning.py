@@ -7,8 +7,8 @@ import pytest
 import avgbound_jax as ab
 import pools
 from avgbound_jax import risks
-from avgbound_jax._certificates.audit.verify import check_terms
-from avgbound_jax._certificates.search import search
+from avgbound_jax.certificates.audit.verification import check_terms
+from avgbound_jax.certificates.search import sample as search
 
 KEY = jax.random.key(0)
 

@@ -10,7 +10,7 @@ import avgbound_jax as ab
 import oracles
 import pools
 from avgbound_jax import risks
-from avgbound_jax._bounds.shares import CURRENT as TABLE
+from avgbound_jax.bounds.shares import CURRENT as TABLE
 
 SAID, LABELS = pools.predictions(n_classes=3)
 VOTES = ab.hard_votes(SAID, LABELS)

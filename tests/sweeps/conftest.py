@@ -2,7 +2,7 @@ import bisect
 
 import pytest
 
-from avgbound_jax._sweeps.checkpoint import Checkpoint
+from avgbound_jax.sweeps.checkpoint import Checkpoint
 
 
 @pytest.fixture

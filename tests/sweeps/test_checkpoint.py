@@ -17,7 +17,7 @@ TABLE = np.arange(5000.0)
 
 KILLED_WHILE_SAVING = """
 import os, signal, sys, jax, numpy as np
-from avgbound_jax._sweeps.sweep import sweep
+from avgbound_jax import sweep
 
 table, calls = np.arange(5000.0), []
 def fsync(descriptor):

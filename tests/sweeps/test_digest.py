@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 
 import avgbound_jax as ab
-from avgbound_jax._sweeps import digest
+from avgbound_jax.sweeps import digest
 
 KEYS = np.stack([np.zeros(12), np.arange(12)], 1).astype(np.uint32)  # Seed i has the key (0, i).
 

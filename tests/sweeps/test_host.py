@@ -16,7 +16,7 @@ import sklearn
 from sklearn.linear_model import LogisticRegression
 
 import avgbound_jax as ab
-from avgbound_jax._sweeps.checkpoint import Checkpoint
+from avgbound_jax.sweeps.checkpoint import Checkpoint
 
 KEYS = jax.random.split(jax.random.key(0), 11)
 SEEDS = np.array([int(jax.random.bits(key)) for key in KEYS])

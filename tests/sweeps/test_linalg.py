@@ -11,7 +11,7 @@ import pytest
 from jax.test_util import check_grads
 
 import avgbound_jax as ab
-from avgbound_jax._primitives import linalg
+from avgbound_jax.primitives import linalg
 
 KEYS = jax.random.split(jax.random.key(0), 3)
 

@@ -9,9 +9,9 @@ import pytest
 import scipy.stats
 
 import avgbound_jax as ab
-from avgbound_jax import _progress
-from avgbound_jax._sweeps import chunk_size
-from avgbound_jax._sweeps.program import Program
+from avgbound_jax import _support
+from avgbound_jax.sweeps import program as chunk_size
+from avgbound_jax.sweeps.program import Program
 
 KEYS = jax.random.split(jax.random.key(0), 7)
 
@@ -193,7 +193,7 @@ def test_progress_shows_where_it_is_watched_or_asked_for(
     capsys, monkeypatch, place, variable, option, quiet_seconds, shown
 ):
     monkeypatch.setenv("AVGBOUND_PROGRESS", variable)
-    monkeypatch.setattr(_progress, "QUIET_SECONDS", quiet_seconds)
+    monkeypatch.setattr(_support, "QUIET_SECONDS", quiet_seconds)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: place == "terminal")
     if place == "notebook":
         monkeypatch.setitem(sys.modules, "ipykernel", sys)

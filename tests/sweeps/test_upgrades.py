@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import avgbound_jax as ab
-from avgbound_jax._sweeps import program
+from avgbound_jax.sweeps import program
 
 
 def boosted(key, n_rows, theta=0.3):

@@ -1,1 +1,0 @@
-"""Bounds as pure functions: one theorem a function, one family a file."""

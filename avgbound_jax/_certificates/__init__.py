@@ -1,1 +1,0 @@
-"""Certificates: checked input, float64 on the host, and every rounding upward."""

@@ -1,1 +1,0 @@
-"""Every bound that applies to one vote, side by side."""

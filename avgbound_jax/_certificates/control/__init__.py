@@ -1,1 +1,0 @@
-"""Questions about fixed votes: how many rows, which is better, and at what threshold."""

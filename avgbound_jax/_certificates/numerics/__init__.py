@@ -1,1 +1,0 @@
-"""Confidence bounds and divergences in NumPy and SciPy, with every rounding upward."""

@@ -1,1 +1,0 @@
-"""Reading tables and archives as people save them, and saving certificates and votes."""

@@ -1,1 +1,0 @@
-"""Learners as pure functions: outputs and labels in, weights out."""

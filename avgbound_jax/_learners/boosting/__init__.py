@@ -1,1 +1,0 @@
-"""AdaBoost, and what makes it fast."""

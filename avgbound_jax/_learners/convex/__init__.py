@@ -1,1 +1,0 @@
-"""Votes that solve a convex problem with constraints on their margins."""

@@ -1,1 +1,0 @@
-"""Learners of Gaussian posteriors over linear voters, one method a file."""

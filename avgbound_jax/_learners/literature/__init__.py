@@ -1,1 +1,0 @@
-"""Weights that minimise the published bounds."""

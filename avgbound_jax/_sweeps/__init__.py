@@ -1,1 +1,0 @@
-"""Trials run over many seeds, and their statistics."""

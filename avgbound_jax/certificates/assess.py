@@ -1,0 +1,278 @@
+"""From a claim to a certificate: count the rows, apply the methods, and keep the lowest bound."""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from avgbound_jax._types import Integers
+from avgbound_jax.certificates.certificate import Certificate
+from avgbound_jax.certificates.evidence import Copies, Count, Evidence, Part
+from avgbound_jax.certificates.methods import METHODS
+from avgbound_jax.certificates.methods.method import Block, Claim, Method
+from avgbound_jax.certificates.numerics import rounded_up
+from avgbound_jax.certificates.votes.ballots import Rows, Sums, Votes, tally
+from avgbound_jax.certificates.votes.units import copied_rows, units
+from avgbound_jax.risks import (
+    ERROR,
+    Risk,
+    checked_risk,
+    combined,
+    listed,
+    rates_of,
+    require_in_sample,
+)
+
+
+def asked_risks(risk: Any) -> tuple[Risk, ...]:
+    """One risk or a list of them, as a tuple."""
+    risks = tuple(map(checked_risk, risk if isinstance(risk, list | tuple) else [risk]))
+    if not risks:
+        raise ValueError("risk is an empty list: give one risk or more")
+    return risks
+
+
+def as_asked(results: Sequence[Any], risk: Any) -> Any:
+    """A tuple of results for a list of risks, and the one result otherwise."""
+    return tuple(results) if isinstance(risk, list | tuple) else results[0]
+
+
+def require_error_rate(risks: Sequence[Risk], what: str) -> None:
+    if tuple(risks) != (ERROR,):
+        names = listed(risk.name for risk in risks)
+        raise ValueError(f"only the error rate alone can be bounded {what}, and not {names}")
+
+
+def resolved(risks: Sequence[Risk], votes: Votes) -> tuple[Risk, ...]:
+    """The risks with all their classes named, once these votes are known to allow them."""
+    for risk in risks:
+        if votes.heldout is not None:
+            require_in_sample(risk)
+        if risk.from_rows and votes._groups is not None:
+            raise ValueError(
+                f"with groups, {risk.name} needs its classes stated, because its shares of delta "
+                "must not depend on the labels: pass the list of classes"
+            )
+        if not risk.from_rows:
+            _check_classes(risk, votes)
+    return tuple(with_classes(risk, votes) for risk in risks)
+
+
+def with_classes(risk: Risk, votes: Votes) -> Risk:
+    if not risk.from_rows:
+        return risk
+    names: list[Any] = votes._spelled
+    return dataclasses.replace(risk, classes=tuple(names[c] for c in np.unique(votes._labels)))
+
+
+def _check_classes(risk: Risk, votes: Votes) -> None:
+    """A class that never occurs has the bound 1, but one that must be a slip is refused."""
+    names = votes._spelled
+    for label in risk.classes:
+        if names.count(label) == 1:
+            continue
+        shown = ", ".join(repr(name) for name in names[:8] if name is not None)
+        problem = f"{risk.name} names the class {label!r}, and the votes' classes are {shown}"
+        problem += ", ..." * (len(names) > 8)
+        complete = votes.kind != "hard" and None not in names
+        if complete or _loosely(label) in map(_loosely, names):
+            raise ValueError(f"{problem}: give one of them, in the same type and spelling")
+        warnings.warn(f"{problem}: a class with no row has the bound 1", stacklevel=4)
+
+
+def _loosely(label: Any) -> str:
+    return str(label).strip().casefold().removesuffix(".0")
+
+
+SUM_ROUNDING = 1 + 1e-12
+"""Takes a bound that combines several others past the rounding error of doing so."""
+
+
+class Candidate(NamedTuple):
+    """One method's bound on one rate of a vote, with that rate on the `n_units` counted."""
+
+    bound: float
+    method: str
+    claim: Claim
+    evidence: Evidence
+    error: float
+    n_units: int
+
+
+class Assessment(NamedTuple):
+    """A vote's best candidate for each rate of a risk, one of `n_risks` that share `delta`."""
+
+    risk: Risk
+    parts: Sequence[Candidate]
+    delta: float
+    n_risks: int = 1
+
+    @property
+    def bounds(self) -> tuple[float, float | None]:
+        """The bound on the risk, and the lower bound on the fraction answered or None."""
+        rates, bounds = [part.claim.rate for part in self.parts], [p.bound for p in self.parts]
+        bound, answered = combined(self.risk, rates, bounds)
+        if len(rates) > 1 or self.risk.costs:
+            bound = min(bound * SUM_ROUNDING, math.fsum(self.risk.costs) or 1.0)
+        return bound, answered
+
+
+def part_claims(claim: Claim, risk: Risk, n_risks: int = 1) -> list[Claim]:
+    """A claim for each rate of a risk. Risks divide δ equally, and so do the rates of each."""
+    rates = rates_of(risk, by_selection=claim.plan == "prior", grouped=claim.grouped)
+    delta = claim.delta / (n_risks * len(rates))
+    return [dataclasses.replace(claim, delta=delta, rate=rate) for rate in rates]
+
+
+def count_rows(
+    claim: Claim, methods: Sequence[Method], votes: Any, counted: Integers | None = None
+) -> Sums:
+    """The methods' sums over the `counted` rows, or all of them. They add up across batches."""
+    votes, counted = units(votes, claim.rate.counted_class, counted)
+
+    def count(rows: Rows) -> Sums:
+        block = Block(claim, votes, rows)
+        return _merged(method.count(block) for method in methods)
+
+    return tally(votes, count, counted)
+
+
+def count_pool(
+    claim: Claim, methods: Sequence[Method], votes: Any, counted: Integers | None = None
+) -> Sums:
+    """The sums that do not depend on the vote, each counted once."""
+    counters = {method.count_pool for method in methods if method.count_pool}
+    if counters:
+        votes, rows = units(votes, claim.rate.counted_class, counted)
+        if rows is not None and not len(rows):
+            return {}
+        is_whole = claim.rate.counted_class is None and counted is None
+        votes = votes if is_whole or rows is None else votes._only(rows)
+    return _merged(count(votes, claim.prior, claim.rate) for count in counters)
+
+
+def candidates(claim: Claim, methods: Sequence[Method], sums: Sums) -> Iterator[Candidate]:
+    if not (n_units := round(sums.get("rows", 0))):
+        yield Candidate(
+            1.0, "no_rows", claim, Evidence(loss=1.0, divergence=0.0, share=0.0), 1.0, 0
+        )
+        return
+    error, sums = min(float(sums["errors"] / n_units), 1.0), sums | {"rows": n_units}
+    for method in methods:
+        if found := method.bound(claim, sums):
+            yield Candidate(rounded_up(found[0]), method.name, claim, found[1], error, n_units)
+
+
+def best(found: Iterable[Candidate]) -> Candidate:
+    """The lowest bound, or the first of equals. Their shares of δ must come from one plan."""
+    return min(found, key=lambda candidate: candidate.bound)
+
+
+def certificate(
+    found: Assessment,
+    n_rows: int,
+    fingerprint: str,
+    error: float | None = None,
+    n_groups: int | None = None,
+    **details: Any,
+) -> Certificate:
+    """The one place that makes a `Certificate`.
+
+    `error` is the sample error, where the counted rate is something else. `details` are further
+    fields of the evidence.
+    """
+    first, (bound, answered) = found.parts[0], found.bounds
+    claim, plain = first.claim, found.risk == ERROR and found.n_risks == 1 and n_groups is None
+    return Certificate(
+        bound=bound,
+        weights=claim.weights.copy(),
+        sample_error=first.error if error is None else error,
+        method=first.method,
+        delta=found.delta,
+        prior=claim.prior if claim.prior.size else None,
+        n_rows=n_rows,
+        fingerprint=fingerprint,
+        table=claim.table.version,
+        plan=claim.plan,
+        evidence=dataclasses.replace(first.evidence, **details),
+        risk=None if found.risk == ERROR else found.risk,
+        parts=None if plain else tuple(map(_part, found.parts)),
+        answered=answered,
+        n_groups=n_groups,
+        n_risks=found.n_risks if found.n_risks > 1 else None,
+    )
+
+
+def other_rows(votes: Votes, spent: Integers | None) -> Integers | None:
+    return None if spent is None else np.delete(np.arange(votes.n_rows), spent)
+
+
+def learned_certificate(
+    found: Assessment, votes: Votes, spent: Integers | None, key: str
+) -> Certificate:
+    """The certificate of a search, whose `key` may have set `spent` rows aside for the prior."""
+    details: dict[str, Any] = {"out_of_bag": votes.heldout is not None}
+    if spent is not None:
+        details["prior_rows"] = spent
+    if spent is not None or any(part.evidence.key for part in found.parts):
+        details["key"] = key
+    error = votes.error(found.parts[0].claim.weights)
+    sample = votes.n_rows, votes.fingerprint(), error, votes.n_groups
+    usual, copies = certificate(found, *sample, **details), copied_rows(votes, spent)
+    if spent is not None:
+        copies = np.setdiff1d(copies, spent)
+    if len(copies):
+        counted = other_rows(votes, copies if spent is None else np.union1d(copies, spent))
+        parts = [assess(x.claim, _own_method(x), votes, counted) for x in found.parts]
+        distinct = certificate(found._replace(parts=parts), *sample, **details)
+        usual = larger(usual, distinct, Copies(rows=copies))
+    return dataclasses.replace(usual, waived=votes._screened.waived)
+
+
+def assess(
+    claim: Claim, methods: Sequence[Method], votes: Any, counted: Integers | None
+) -> Candidate:
+    """The methods' lowest bound on the `counted` rows."""
+    sums = count_pool(claim, methods, votes, counted) | count_rows(claim, methods, votes, counted)
+    return best(candidates(claim, methods, sums))
+
+
+def larger(usual: Certificate, distinct: Certificate, copies: Copies) -> Certificate:
+    """The worse of each figure in a vote's certificates on all rows and on the distinct ones."""
+    both = usual, distinct
+    worse = max(both, key=lambda each: each.bound)
+    pairs = zip(usual.parts or (), distinct.parts or (), strict=True)
+    parts = tuple(max(pair, key=lambda part: part.bound) for pair in pairs) or None
+    if worse is usual and parts == usual.parts:
+        return usual
+    names = [field.name for field in dataclasses.fields(Count)]
+    counts = tuple(Count(**{name: getattr(each, name) for name in names}) for each in both)
+    return dataclasses.replace(
+        worse,
+        parts=parts,
+        answered=None if usual.answered is None else min(x.answered or 0.0 for x in both),
+        copies=dataclasses.replace(copies, counts=counts),
+    )
+
+
+def _own_method(found: Candidate) -> list[Method]:
+    return [METHODS[found.method]] if found.n_units else []
+
+
+def _part(found: Candidate) -> Part:
+    return Part(
+        rate=found.claim.rate.name,
+        label=found.claim.rate.label,
+        bound=found.bound,
+        sample_rate=found.error,
+        n_units=found.n_units,
+        method=found.method,
+        evidence=found.evidence,
+    )
+
+
+def _merged(parts: Iterable[Sums]) -> Sums:
+    return {name: value for part in parts for name, value in part.items()}

@@ -1,0 +1,197 @@
+"""What `verify` counts on the rows, from the raw votes and by its own arithmetic."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from avgbound_jax._types import Floats, Integers, Mask
+from avgbound_jax.bounds.shares import ShareTable
+from avgbound_jax.certificates.audit.definitions import require
+from avgbound_jax.certificates.certificate import Certificate
+from avgbound_jax.certificates.votes.ballots import Sums, Votes
+from avgbound_jax.certificates.votes.unlabelled import unlabelled_votes, without_rows
+from avgbound_jax.risks import ERROR, LEAD_SLACK
+
+_OTHER_CLASSES = {"in_class_and_wrong": 0.0, "not_in_class_and_right": 0.5}
+"""In a joint rate of one class, the rows of the others are all right, or all tied."""
+
+
+class Recount:
+    """A block of rows, each of which adds `kept` units to the bound's count."""
+
+    def __init__(self, cert: Certificate, votes: Votes, rows: slice, kept: Floats) -> None:
+        self.cert, self.votes, self.kept = cert, votes, kept
+        self.values, self.labels = votes._read(rows), votes._labels[rows]
+        self.prior, shape = np.asarray(cert.prior), self.values.shape[:2]
+        self.unseen = np.ones(shape) if votes.heldout is None else 1.0 * votes.heldout[rows]
+        if votes.kind == "real":
+            self.values = np.stack([1 - self.values, 1 + self.values], 2)
+        if votes.kind != "hard":
+            self.values = self.values / self.values.sum(2, keepdims=True)
+
+    def class_weights(self, weights: Floats) -> Floats:
+        """(rows, classes): each class's weight in the vote."""
+        n_rows, n_classes = len(self.labels), self.votes.n_classes
+        if self.votes.kind == "hard":
+            cells = np.arange(n_rows)[:, None] * n_classes + self.values
+            totals = np.bincount(cells.ravel(), np.tile(weights, n_rows), n_rows * n_classes)
+            return np.asarray(totals, float).reshape(n_rows, -1)
+        return np.einsum("ijc,j->ic", self.values, weights)
+
+    def split(self, weights: Floats) -> tuple[Floats, Floats]:
+        """The true class's weight in the vote, and (rows, classes) the rivals' weights."""
+        totals = self.class_weights(weights)
+        true = np.arange(totals.shape[1]) == self.labels[:, None]
+        own, rivals = totals[true], np.where(true, 0, totals)
+        if (wrong := _OTHER_CLASSES.get(rate_name(self.cert))) is not None:
+            others = self.of_other_classes()
+            own[others], rivals[others] = 1 - wrong, 0
+            rivals[others, 0] = wrong
+        return own, rivals
+
+    def of_other_classes(self) -> Mask:
+        return ~_is_of_class(self.cert, self.votes)[self.labels]
+
+    def errs(self, weights: Floats, radius: float = 0) -> Floats:
+        own, rivals = self.split(weights)
+        return 1.0 * (own - rivals.max(1) <= radius + self.votes._tolerance)
+
+    def n_errors(self) -> float:
+        """How many rows the vote gets wrong, whatever rate the certificate is about."""
+        totals = self.class_weights(self.cert.weights)
+        true = np.arange(totals.shape[1]) == self.labels[:, None]
+        return (totals[true] - np.where(true, 0, totals).max(1) <= self.votes._tolerance).sum()
+
+    def rate(self) -> tuple[Floats, Floats | float]:
+        """The rows' losses under the certificate's one part, and which rows meet its condition."""
+        wrong, name = self.errs(self.cert.weights), rate_name(self.cert)
+        if name == "error" or name in _OTHER_CLASSES:
+            return wrong, 1
+        selected = self._selected()
+        if name == "error_if_selected":
+            return wrong, selected
+        if name == "selected_and_wrong":
+            return selected * wrong, 1
+        return 1 - selected * (1 if name == "not_selected" else 1 - wrong), 1
+
+    def _selected(self) -> Floats:
+        totals, risk = self.class_weights(self.cert.weights), self.cert.risk or ERROR
+        ranked = np.sort(np.pad(totals, ((0, 0), (1, 0))), axis=1)
+        if risk.lead is not None:
+            return (ranked[:, -1] - ranked[:, -2] >= risk.lead - LEAD_SLACK).astype(float)
+        names, label = self.votes._spelled, risk.classes[0]
+        named = [name == label or (name is None and label not in names) for name in names]
+        return np.any(totals[:, named] >= ranked[:, -1:] - self.votes._tolerance, 1).astype(float)
+
+    def total(self, losses: Floats, counted: Floats | float = 1) -> Sums:
+        return {"loss": (self.kept * counted) @ losses, "rows": (self.kept * counted).sum()}
+
+
+def rate_name(cert: Certificate) -> str:
+    return cert.parts[0].rate if cert.parts else "error"
+
+
+def averaging_terms(cert: Certificate, table: ShareTable) -> tuple[ShareTable, float]:
+    """The table with the certificate's events, and the least loss on a row that its rate counts."""
+    n, k, lead = cert.evidence.n_draws or 0, cert.evidence.n_wrong or 0, (cert.risk or ERROR).lead
+    wrong = 0.5
+    if lead is not None:
+        table, selected = table.abstaining, rate_name(cert) == "selected_and_wrong"
+        wrong += lead / 2 - LEAD_SLACK if selected else -lead / 2
+    require((n, k) in table.events, f"the table has no share for its (N, k), {n, k}")
+    return table, max(stats.binom.sf(k - 1, n, wrong), 1e-30)
+
+
+def unit_weights(cert: Certificate, votes: Votes, kept: Floats) -> Floats:
+    """What each row adds to the count: 1 for a kept row that counts, or for a group of them."""
+    if cert.parts and cert.parts[0].label is not None and rate_name(cert) == "error":
+        kept = kept * _is_of_class(cert, votes)[votes._labels]
+    if votes._groups is None:
+        return kept
+    return kept / np.bincount(votes._groups, kept).clip(1)[votes._groups]
+
+
+def _is_of_class(cert: Certificate, votes: Votes) -> Mask:
+    """(classes,): which class the certificate's one part is about."""
+    assert cert.parts
+    return np.array([name == cert.parts[0].label for name in votes._spelled])
+
+
+def errors(block: Recount, table: ShareTable) -> Sums:
+    return block.total(*block.rate())
+
+
+def narrow_leads(block: Recount, table: ShareTable) -> Sums:
+    return block.total(block.errs(block.prior, block.cert.evidence.radius or 0))
+
+
+def leader_errors(block: Recount, table: ShareTable) -> Sums:
+    weights = block.cert.weights
+    by_majority = block.votes.kind == "hard" and block.cert.answered is None
+    leads = by_majority or np.count_nonzero(weights) == 1
+    require(leads, "its vote does not follow one voter")
+    losses, counted = block.rate()
+    return block.total(losses, counted * block.unseen[:, weights.argmax()])
+
+
+def stand_in_errors(block: Recount, table: ShareTable) -> Sums:
+    weights = np.asarray(block.cert.evidence.stand_in)
+    unseen = block.unseen[block.kept > 0][:, weights > 0]
+    require(unseen, "its stand-in saw rows that it counts")
+    return block.total(block.errs(weights))
+
+
+def tails(block: Recount, table: ShareTable) -> Sums:
+    """The loss of the averaging bound, divided by its least value on a row that the rate counts."""
+    n, k = block.cert.evidence.n_draws or 0, block.cert.evidence.n_wrong or 0
+    table, least = averaging_terms(block.cert, table)
+
+    def tail(wrong: Floats) -> Floats:
+        binned = np.ceil((wrong + block.votes._tolerance) * table.bins) / table.bins
+        return stats.binom.sf(k - 1, n, np.minimum(binned, 1)) / least
+
+    own, rivals = block.split(block.cert.weights)
+    pairs = (tail((1 - own[:, None] + rivals) / 2) * (rivals > 0)).sum(1)
+    return block.total(np.where(rivals.any(1), np.minimum(tail(1 - own), pairs), tail(1 - own)))
+
+
+def pairs(block: Recount, table: ShareTable) -> Sums:
+    """Each voter's and each pair's losses on their held-out rows, within the prior's support."""
+    values, labels = block.values, block.labels
+    hard = block.votes.kind == "hard"
+    right = values == labels[:, None] if hard else values[np.arange(len(labels)), :, labels]
+    if (wrong := _OTHER_CLASSES.get(rate_name(block.cert))) is not None:
+        right = np.where(block.of_other_classes()[:, None], 1 - wrong, right)
+    unseen, kept = block.unseen[:, block.prior > 0], block.kept
+    lost = (1 - right[:, block.prior > 0]) * unseen
+    return {"single": kept @ lost, "joint": kept * lost.T @ lost, "pairs": kept * unseen.T @ unseen}
+
+
+def check_disagreements(
+    cert: Certificate, like: Votes, given: ArrayLike | Votes | None, copies: Integers | None
+) -> None:
+    """Requires the certificate's count of disagreements to be that of the rows but `copies`."""
+    given = like._unlabelled if given is None else given
+    if given is None:
+        raise ValueError(
+            "this certificate rests on unlabelled rows: give their votes as unlabelled"
+        )
+    votes, terms, count = unlabelled_votes(given, like), cert.evidence, 0
+    if copies is not None:
+        require(len(copies) < votes.n_rows > copies.max(), "its copies are not unlabelled rows")
+        votes = without_rows(votes, copies)
+    same = (votes.n_rows, votes.fingerprint()) == (terms.n_unlabelled, terms.unlabelled_fingerprint)
+    require(same, "these are not the unlabelled votes it was made for")
+    for rows in votes._blocks():
+        block = Recount(cert, votes, rows, np.ones(0))
+        own, other = _choices(block, cert.weights), _choices(block, np.asarray(terms.stand_in))
+        count += int(np.sum((own != other) | (own < 0)))
+    stated = terms.n_disagreements
+    require(count == stated, f"it counts {stated} disagreements, but there are {count}")
+
+
+def _choices(block: Recount, weights: Floats) -> Integers:
+    """The class that a vote chooses on each row, or −1 for a tie."""
+    totals = block.class_weights(weights)
+    n_leaders = (totals >= totals.max(1, keepdims=True) - block.votes._tolerance).sum(1)
+    return np.where(n_leaders == 1, totals.argmax(1), -1)

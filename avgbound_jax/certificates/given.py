@@ -1,0 +1,252 @@
+"""A certificate for a given vote, or for the best of many."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypedDict, Unpack, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from avgbound_jax._doubts import waivers
+from avgbound_jax._types import Floats
+from avgbound_jax.bounds import shares
+from avgbound_jax.certificates import assess, inputs
+from avgbound_jax.certificates.certificate import Certificate
+from avgbound_jax.certificates.evidence import Copies
+from avgbound_jax.certificates.methods import paid_for
+from avgbound_jax.certificates.methods.linear_averaging import linear_claim
+from avgbound_jax.certificates.methods.method import Claim, Method
+from avgbound_jax.certificates.methods.stand_in import StandInRows, with_stand_in, with_unlabelled
+from avgbound_jax.certificates.replay import Fingerprint, digest
+from avgbound_jax.certificates.votes.ballots import Sums, Votes, add, batches, one_batch
+from avgbound_jax.certificates.votes.doubts import Waive, screen
+from avgbound_jax.certificates.votes.linear import LinearVotes
+from avgbound_jax.certificates.votes.units import copied_rows, require_ungrouped, some_columns
+from avgbound_jax.certificates.votes.unlabelled import (
+    require_other_rows,
+    unlabelled_votes,
+    without_rows,
+)
+from avgbound_jax.risks import ERROR, Rate, Risk
+
+
+class _CertifyOptions(TypedDict, total=False):
+    prior: ArrayLike | None
+    delta: float
+    unlabelled: ArrayLike | Votes | None
+    waive: Waive
+
+
+@overload
+def certify(
+    votes: Votes | Iterable[Votes] | LinearVotes,
+    weights: Any = None,
+    *,
+    risk: Sequence[Risk],
+    **options: Unpack[_CertifyOptions],
+) -> tuple[Certificate, ...]: ...
+@overload
+def certify(
+    votes: Votes | Iterable[Votes] | LinearVotes,
+    weights: Any = None,
+    *,
+    risk: Risk | None = None,
+    **options: Unpack[_CertifyOptions],
+) -> Certificate: ...
+def certify(
+    votes: Votes | Iterable[Votes] | LinearVotes,
+    weights: Any = None,
+    *,
+    prior: ArrayLike | None = None,
+    delta: float = 0.05,
+    unlabelled: ArrayLike | Votes | None = None,
+    risk: Risk | Sequence[Risk] | None = None,
+    waive: Waive = (),
+) -> Any:
+    """A generalization bound on the true error of the vote with exactly these weights.
+
+    The voters and the prior must not have seen the rows; the weights may depend on them in any
+    way. One event covers all weights, so you may try many and keep the best.
+
+    Args:
+        votes: from `hard_votes`, `soft_votes` or `real_votes`, or an iterable of such batches of
+            rows, which is read once; or from `linear_votes`.
+        weights: (M,) non-negative, normalised for you; a Series is matched to the columns of a
+            DataFrame by name. None is the prior's own vote, which was fixed in advance and so
+            earns the Clopper-Pearson bound. For linear votes: a (d,) weight vector,
+            a `Gaussian` or a `GaussianMixture`.
+        prior: (M,) non-negative; None is uniform.
+        delta: the confidence parameter, which is the chance that the certificate is wrong.
+        unlabelled: the same voters' outputs on further rows from the same source, as an array
+            like that of `votes`, or as votes whose labels are ignored. The vote is then also
+            bounded by the error of a stand-in plus their disagreement on these rows, which must
+            have had no part in choosing the voters or the weights.
+        risk: what to bound, from `avgbound_jax.risks`; None is the error rate. A list of risks
+            divides `delta` equally, so that their certificates hold together.
+        waive: the names of doubts to switch off, such as "inverted_mask" or "copies". The
+            certificate records them.
+
+    Returns:
+        The certificate of the method with the lowest bound, or a tuple with one for each risk
+        in a list.
+
+    References:
+        Langford, Seeger and Megiddo (2001), with the PAC-Bayes bounds of Langford and Seeger
+        (2001), Maurer (2004) and Catoni (2007). For unlabelled rows, Kääriäinen (2005).
+
+    >>> from avgbound_jax import hard_votes
+    >>> votes = hard_votes([[1, 1, 0]] * 90 + [[0, 0, 1]] * 10, [1] * 100)
+    >>> round(certify(votes).bound, 4)
+    0.1637
+    """
+    delta, risks = inputs.fraction("delta", delta), assess.asked_risks(risk)
+    if unlabelled is not None:
+        if not (isinstance(votes, Votes) and votes.heldout is None):
+            raise ValueError(
+                "unlabelled needs hard, soft or real votes in one piece, with no heldout mask"
+            )
+        assess.require_error_rate(risks, "with unlabelled rows")
+        require_ungrouped(votes, "a bound from unlabelled rows")
+    if isinstance(votes, LinearVotes):
+        if prior is not None:
+            raise ValueError("linear votes have the prior N(0, I): scale the features instead")
+        assess.require_error_rate(risks, "for linear votes")
+        return assess.as_asked(
+            [certify_claim(linear_claim(votes, weights, delta), screen(votes, waive))], risk
+        )
+    if not isinstance(votes, Votes) and any(each.from_rows for each in risks):
+        raise ValueError("with batches, balanced_error needs its list of classes")
+    stream = (screen(batch, waive, whole=isinstance(votes, Votes)) for batch in batches(votes))
+    first = next(stream)
+    p = inputs.prior(first._by_voter("prior", prior), first.n_voters)
+    q = p if weights is None else inputs.weights(first._by_voter("weights", weights), p)
+    out_of_bag, claims, further = first.heldout is not None, [], None
+    for each in assess.resolved(risks, first):
+        plan = shares.certify_plan(weights is not None, out_of_bag, each)
+        claim = Claim(shares.CURRENT, plan, delta, p, q, grouped=first.n_groups is not None)
+        if unlabelled is not None and weights is not None:  # The prior's vote needs no stand-in.
+            further = screen(unlabelled_votes(unlabelled, first), first._screened.waived)
+            claim = _with_unlabelled(claim, first, further)
+        claims.append((each, claim))
+    stream = itertools.chain([first], stream)
+    found = _certify(claims, stream, further, digest=digest(q), out_of_bag=out_of_bag)
+    return assess.as_asked(found, risk)
+
+
+def certify_claim(
+    claim: Claim, votes: Any, unlabelled: Votes | None = None, **details: Any
+) -> Certificate:
+    """The lowest bound on the error that the plan pays for. `details` go into its evidence."""
+    return _certify([(ERROR, claim)], [votes], unlabelled, **details)[0]
+
+
+def _certify(
+    claims: Sequence[tuple[Risk, Claim]],
+    stream: Iterable[Any],
+    unlabelled: Votes | None,
+    **details: Any,
+) -> list[Certificate]:
+    """One certificate for each risk, from one reading of the batches."""
+    parts = [assess.part_claims(claim, risk, len(claims)) for risk, claim in claims]
+    flat, vote = list(itertools.chain(*parts)), claims[0][1]
+    counts_errors = flat[0].rate == Rate() and not vote.grouped
+    totals: list[Sums] = [{} for _ in flat]
+    fingerprint, n_rows, n_errors = Fingerprint(), 0, 0
+    waived, has_copies = waivers(), False
+    with ThreadPoolExecutor(1) as hasher:
+        for batch in stream:
+            hashed = hasher.submit(batch._add_to, fingerprint)
+            for place, part in enumerate(flat):
+                sums = assess.count_pool(part, _methods(part), batch)
+                sums |= assess.count_rows(part, _methods(part), batch)
+                totals[place] = add(filter(None, [totals[place], sums]))
+            waived = waivers(waived, batch._screened.waived)
+            has_copies |= batch._screened.twins is not None
+            n_rows += batch.n_rows
+            n_errors += 0 if counts_errors else round(batch.error(vote.weights) * batch.n_rows)
+            hashed.result()
+    error = float(totals[0]["errors"] if counts_errors else n_errors) / n_rows
+    sample = n_rows, fingerprint.hexdigest(), error, batch.n_groups if vote.grouped else None
+    if has_copies and n_rows > batch.n_rows:
+        raise ValueError("votes on rows with copies must be in one piece, to be counted twice")
+
+    def certificates(found: Iterator[assess.Candidate]) -> Iterator[Certificate]:
+        for (risk, _), own in zip(claims, parts, strict=True):
+            each = assess.Assessment(risk, [next(found) for _ in own], vote.delta, len(claims))
+            yield dataclasses.replace(assess.certificate(each, *sample, **details), waived=waived)
+
+    usual = list(certificates(map(_best, flat, totals)))
+    copies = Copies(rows=copied_rows(batch, vote.details.get("prior_rows")))
+    if unlabelled is not None and len(rows := copied_rows(unlabelled)):
+        copies = dataclasses.replace(copies, unlabelled=rows)
+        flat = [with_unlabelled(part, without_rows(unlabelled, rows)) for part in flat]
+    elif not len(copies.rows):
+        return usual
+    counted = assess.other_rows(batch, copies.rows)
+    distinct = certificates(assess.assess(part, _methods(part), batch, counted) for part in flat)
+    return [assess.larger(*pair, copies) for pair in zip(usual, distinct, strict=True)]
+
+
+def _methods(claim: Claim) -> list[Method]:
+    return [method for method in paid_for(claim.shares) if method.serves(claim.rate)]
+
+
+def _best(claim: Claim, sums: Sums) -> assess.Candidate:
+    if not (found := list(assess.candidates(claim, _methods(claim), sums))):
+        raise ValueError(
+            "false_discovery has no bound for weights that may depend on the rows, unless they "
+            "are one voter or whole counts that sum to at most 1,023. If these were fixed before "
+            "the rows were seen, give them as prior, with no weights; or else use learn"
+        )
+    return assess.best(found)
+
+
+def _with_unlabelled(claim: Claim, votes: Votes, unlabelled: Votes) -> Claim:
+    """Adds a stand-in: the vote that `learn` would fit as its prior on the spent rows."""
+    from avgbound_jax.certificates.search.sample import learned_prior  # It loads JAX.
+
+    require_other_rows(unlabelled, votes)
+    rows = StandInRows.draw(votes.n_rows, some_columns(votes))
+    stand_in = learned_prior(votes, rows.spent, claim.prior, np.random.default_rng(0))
+    claim = dataclasses.replace(claim, plan="certify_unlabelled")
+    return with_stand_in(claim, stand_in, rows, unlabelled)
+
+
+class CertifiedPath(NamedTuple):
+    """The lowest `certificate`, the `position` of its vote, and the `bounds` (K,) of all."""
+
+    certificate: Certificate
+    position: int
+    bounds: Floats
+
+
+def certify_path(
+    votes: Votes,
+    weights: ArrayLike,
+    *,
+    prior: ArrayLike | None = None,
+    delta: float = 0.05,
+    waive: Waive = (),
+) -> CertifiedPath:
+    """`certify` for each row of `weights` (K, M), such as those of `mrec_path`.
+
+    The choice costs no δ: for one prior, the event behind `certify` covers all weights at once.
+
+    Returns:
+        The lowest certificate, the position of its vote, and every bound.
+
+    >>> from avgbound_jax import hard_votes
+    >>> votes = hard_votes([[1, 0]] * 100, [1] * 100)
+    >>> certify_path(votes, [[0.5, 0.5], [1.0, 0.0]]).position
+    1
+    """
+    votes = screen(one_batch(votes), waive)
+    weights = votes._by_voter("weights", weights)
+    stack = None if isinstance(weights, tuple) else inputs.numbers("weights", weights)
+    if stack is None or stack.ndim != 2 or not len(stack):
+        raise ValueError("weights must be an array of shape (votes, voters), such as path.weights")
+    certificates = [certify(votes, row, prior=prior, delta=delta) for row in stack]
+    bounds = np.array([certificate.bound for certificate in certificates])
+    return CertifiedPath(certificates[bounds.argmin()], int(bounds.argmin()), bounds)

@@ -1,0 +1,40 @@
+"""The certified methods. A call uses those whose events have a share in its plan."""
+
+from collections.abc import Collection
+
+from avgbound_jax.certificates.methods import (
+    averaging,
+    drawn,
+    linear_averaging,
+    moments,
+    occam,
+    prior,
+    single_voter,
+    stand_in,
+)
+from avgbound_jax.certificates.methods.method import Method
+
+METHODS = {
+    method.name: method
+    for method in (
+        prior.PRIOR,
+        single_voter.SINGLE_VOTER,
+        occam.OCCAM,
+        drawn.DRAWN,
+        averaging.AVERAGING,
+        prior.NEAR_PRIOR,
+        moments.FIRST_ORDER,
+        moments.TANDEM,
+        moments.CHEBYSHEV_CANTELLI,
+        linear_averaging.GAUSSIAN,
+        stand_in.STAND_IN,
+    )
+}
+
+LEARNABLE = tuple(name for name, method in METHODS.items() if method.propose)
+"""The names that `learn` takes as its `method`."""
+
+
+def paid_for(events: Collection[str]) -> list[Method]:
+    """The methods that need no other events than these."""
+    return [method for method in METHODS.values() if set(method.events) <= set(events)]

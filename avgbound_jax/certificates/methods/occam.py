@@ -1,0 +1,58 @@
+"""Occam's razor (Blumer et al., 1987) for a vote whose weights are whole counts."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from avgbound_jax._types import Floats, Integers
+from avgbound_jax.certificates import numerics
+from avgbound_jax.certificates.methods.method import Bounded, Claim, Method, any_rate, counted_bound
+from avgbound_jax.certificates.votes.ballots import Sums
+
+
+def _bound(claim: Claim, sums: Sums) -> Bounded | None:
+    table, counts = claim.table, claim.details.get("counts")
+    if counts is None:
+        counts = _whole_counts(claim.weights, max(table.occam_sizes))
+    if counts is None:
+        return None
+    size = int(counts.sum())
+    log_chance = numerics.log_urn_mixture(counts, claim.prior, table.concentrations)
+    log_chance += numerics.log_orderings(counts) + math.log(table.occam_sizes[size])
+    share = claim.shares["occam"]
+    return counted_bound(
+        sums["errors"],
+        sums["rows"],
+        share,
+        -log_chance,
+        grouped=claim.grouped,
+        n_draws=size,
+        counts=counts,
+    )
+
+
+def _whole_counts(weights: Floats, largest: int) -> Integers | None:
+    """The least counts, summing to at most `largest`, that are these weights but for rounding."""
+    distinct = np.unique(weights)
+    if len(distinct) > largest:
+        return None
+    sizes = np.arange(1, largest + 1)[:, None]
+    for some in (distinct[-4:], distinct):  # A few weights rule out most sizes cheaply.
+        gaps = abs(np.rint(sizes * some) / sizes - some)
+        sizes = sizes[(gaps <= 4 * np.finfo(np.float64).eps * some).all(1)]
+    return np.rint(sizes[0] * weights).astype(np.int64) if len(sizes) else None
+
+
+def _propose(claim: Claim, search: Any, _: Sums) -> list[Claim]:
+    return [claim.about(counts / counts.sum(), counts=counts) for counts in search.counts()]
+
+
+OCCAM = Method(
+    "occam",
+    "Occam's razor on the voters' counts",
+    ("occam",),
+    _bound,
+    propose=_propose,
+    serves=any_rate,
+)

@@ -1,0 +1,57 @@
+"""The prior's own vote, which was fixed in advance, and the votes near it."""
+
+import numpy as np
+
+from avgbound_jax.certificates.methods.method import (
+    Block,
+    Bounded,
+    Claim,
+    Method,
+    any_rate,
+    count_errors,
+    counted_bound,
+)
+from avgbound_jax.certificates.votes.ballots import Sums, leads
+
+
+def _radius(claim: Claim) -> float | None:
+    """The table's least radius that covers ‖q − p‖₁, but for what the tolerance covers."""
+    distance = abs(claim.weights - claim.prior).sum() - 4 * np.finfo(np.float64).eps
+    return min((radius for radius in claim.table.radii if radius >= distance), default=None)
+
+
+def _count_near(block: Block) -> Sums:
+    """A vote within a radius of the prior errs only where the prior's lead is no larger."""
+    sums, votes = count_errors(block), block.votes
+    if (radius := _radius(block.claim)) is not None:
+        lead = leads(block.rivals_under(block.claim.prior))
+        sums["narrow_leads"] = block.total(lead <= radius + votes._tolerance)
+    return sums
+
+
+def _bound_near(claim: Claim, sums: Sums) -> Bounded | None:
+    if (radius := _radius(claim)) is None:
+        return None
+    share = claim.shares["near_prior"] * claim.table.radii[radius]
+    return counted_bound(
+        sums["narrow_leads"], sums["rows"], share, grouped=claim.grouped, radius=radius
+    )
+
+
+def _bound(claim: Claim, sums: Sums) -> Bounded | None:
+    if not np.array_equal(claim.weights, claim.prior):
+        return None
+    return counted_bound(sums["errors"], sums["rows"], claim.shares["prior"], grouped=claim.grouped)
+
+
+PRIOR = Method(
+    "prior",
+    "the Clopper-Pearson bound for the prior's own vote",
+    ("prior",),
+    _bound,
+    propose=lambda claim, *_: [claim.about(claim.prior)],
+    serves=any_rate,
+)
+NEAR_PRIOR = Method(
+    "near_prior", "the vote's distance from the prior's", ("near_prior",), _bound_near, _count_near
+)

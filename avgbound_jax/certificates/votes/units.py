@@ -1,0 +1,231 @@
+"""The units that a bound counts, rows or groups: their copies, and their order in a split.
+
+Dropping copies is not valid for independent rows, since a frequent row would count once. But the
+larger of a valid bound and anything else is valid, so a certificate reports the larger of its
+bounds on all rows and on the distinct ones. Nothing in this file can therefore void a bound.
+
+Rows are described by their *twins*: a number for each row, which copies share. It is `SEEN` for a
+row that has a copy among the rows that made the voters.
+
+One fixed permutation does not put a sorted file in random order, so the key of the permutation
+includes a digest of the rows. The digest ignores their order. Given the rows as a set, it is
+therefore a constant, and rows that were in random order remain so. For sorted rows it is a
+heuristic: each sample gets its own permutation.
+"""
+
+import collections
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from avgbound_jax._types import Floats, Integers, Mask
+from avgbound_jax.certificates import replay
+from avgbound_jax.certificates.votes.ballots import Votes
+from avgbound_jax.risks import Label
+
+SEEN = -1
+_FALSE_ALARM_RATE = 1e-7
+_FEW_VALUES = 32
+
+
+def row_numbers(columns: Iterable[NDArray[Any]]) -> Integers:
+    """A number from 0 for each row, which is the same for rows that agree in every column."""
+    numbers = np.zeros(1, np.int64)
+    for column in columns:
+        codes = np.unique(column, return_inverse=True)[1]
+        numbers = np.unique(numbers * len(codes) + codes, return_inverse=True)[1]
+        if numbers.max() == len(numbers) - 1:
+            break
+    return numbers
+
+
+def table_twins(columns: Sequence[NDArray[Any]], labels: NDArray[Any] | None) -> Integers | None:
+    """The twins of a table's rows; None if it has no copies, or chance explains them."""
+    twins = row_numbers([*columns, *([] if labels is None else [labels])])
+    if twins.max() == len(twins) - 1 or _by_chance(columns, twins):
+        return None
+    return twins
+
+
+def vote_twins(values: NDArray[Any], labels: NDArray[Any]) -> Integers | None:
+    """The twins of rows that are known only by their votes, if they were repeated wholesale.
+
+    Different rows often get equal votes, so only `repetition` shows copies. Rows with equal votes
+    are then twins in sets of that size.
+    """
+    patterns = vote_patterns(values, labels, _FEW_VALUES)
+    if repetition(np.bincount(patterns)) > 1 and values[0].size > _FEW_VALUES:
+        patterns = vote_patterns(values, labels)
+    if (size := repetition(np.bincount(patterns))) == 1:
+        return None
+    order = patterns.argsort(kind="stable")
+    ranks = np.empty_like(patterns)
+    ranks[order] = np.arange(len(order)) - patterns[order].searchsorted(patterns[order])
+    return row_numbers([patterns, ranks // size])
+
+
+def vote_patterns(values: NDArray[Any], labels: Any = 0, most: int = 4096) -> Integers:
+    """A number for each row's label and votes, by a hash of at `most` so many of its entries."""
+    flat = values[:, :: -(-values[0].size // most)].reshape(len(values), -1)
+    factors = np.random.default_rng(0).integers(2**63, size=flat.shape[1], dtype=np.uint64) * 2 + 1
+    hashes, step = np.zeros(len(flat), np.uint64), 2**18 // flat.shape[1] + 1
+    for start in range(0, len(flat), step):
+        bits = np.add(flat[start : start + step], 0.0, dtype=np.float64).view(np.uint64)
+        hashes[start : start + step] = (bits ^ bits >> 32) @ factors
+    return np.unique(hashes + np.asarray(labels).astype(np.uint64), return_inverse=True)[1]
+
+
+def repetition(counts: Integers) -> int:
+    """A k > 1 such that too many values occur just k times for independent draws, or else 1.
+
+    Whatever the source, each value's count is about Poisson. So a count within 1 of k is k with a
+    chance of at most 0.45, while a table that was repeated k times has no other count.
+    """
+    tally = np.bincount(counts, minlength=3)
+    own, beside = tally[2:], tally[1:-1] + np.append(tally[3:], 0)
+    sizes = np.flatnonzero(own > beside)
+    chances = special.betainc(own[sizes], beside[sizes] + 1, 0.45)
+    spikes = sizes[chances < _FALSE_ALARM_RATE]
+    return int(spikes[own[spikes].argmax()]) + 2 if len(spikes) else 1
+
+
+def without_seen(twins: Integers | None, counted: Integers) -> Integers | None:
+    """The twins of the `counted` rows, where all the other rows made the voters."""
+    if twins is None:
+        return None
+    return np.where(np.isin(twins[counted], np.delete(twins, counted)), SEEN, twins[counted])
+
+
+def all_seen(twins: Integers | None) -> Integers | None:
+    """The twins out of bag, where any copy of a row may be in a voter's bag."""
+    return None if twins is None else np.where(np.bincount(twins)[twins] > 1, SEEN, twins)
+
+
+def copied_rows(votes: Any, spent: Integers | None = None) -> Integers:
+    """The rows that have a copy among the voters' rows, the `spent` ones or an earlier unit.
+
+    A unit is a row, or a group. Copies within one group are harmless, since it counts once.
+    """
+    if (twins := votes._screened.twins) is None:
+        return np.empty(0, np.int64)
+    groups = getattr(votes, "_groups", None)
+    places = np.arange(len(twins)) if groups is None else groups.copy()
+    if spent is not None:
+        places[spent] -= len(twins)
+    firsts = np.full(twins.max() + 2, len(twins))
+    np.minimum.at(firsts, twins, places)
+    return np.flatnonzero((twins == SEEN) | (places > firsts[twins]))
+
+
+def _by_chance(columns: Sequence[NDArray[Any]], twins: Integers) -> bool:
+    """Whether the columns take so few values that independent rows would repeat like these.
+
+    Either the rows fill most of the possible ones, or the typical repeated row is about as frequent
+    as its cells' frequencies would make it.
+    """
+    counts, firsts = np.bincount(twins), np.unique(twins, return_index=True)[1]
+    repeated, n_rows = counts > 1, len(twins)
+    expected, log_possible = np.full(repeated.sum(), float(n_rows)), 0.0
+    for cells in _one_hot_joined(column[firsts] for column in columns):
+        values, codes = np.unique(cells, return_inverse=True)
+        alike = np.bincount(codes, counts)[codes[repeated]]
+        is_fine = len(values) > max(_FEW_VALUES, n_rows / 100) and not _is_grid(values)
+        expected *= (alike - is_fine * counts[repeated]) / n_rows
+        log_possible += math.inf if is_fine else math.log(len(values))
+    if log_possible <= math.log(2 * len(counts)):
+        return True
+    surplus = counts[repeated] - 1
+    surprising = (surplus > 4 * expected) & (special.gammainc(surplus, expected) < 0.01)
+    return repetition(counts) == 1 and surprising.mean() < 0.5
+
+
+def _is_grid(values: Floats) -> bool:
+    """Whether sorted, distinct numbers fill most of the steps between them, as rounded ones do."""
+    if values.dtype.kind != "f":
+        return False
+    gaps = np.diff(values[np.isfinite(values)])
+    return bool(np.median(gaps) <= 4 * gaps.min())
+
+
+def _one_hot_joined(columns: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
+    """The columns, with each run of flags that exclude each other as the category that it codes."""
+    run: Integers | None = None
+    for column in columns:
+        top: Mask = column == column.max()
+        if not (column[~top] == column.min()).all():
+            yield column
+        elif run is not None and not run[top].any():
+            run[top] = run.max() + 1
+        else:
+            yield from [] if run is None else [run]
+            run = top.astype(np.int64)
+    yield from [] if run is None else [run]
+
+
+def units(votes: Any, label: Label | None, rows: Integers | None) -> tuple[Any, Integers | None]:
+    """Those of `rows` that have this label, and votes in which each group's part of them weighs 1.
+
+    None stands for every label, and for every row.
+    """
+    groups = getattr(votes, "_groups", None)
+    if label is None and groups is None:
+        return votes, rows
+    rows = np.arange(votes.n_rows) if rows is None else rows
+    if label is not None:
+        rows = rows[votes._labels[rows].astype(np.int64) == votes._code(label)]
+    if groups is not None:
+        weights = np.zeros(votes.n_rows)
+        weights[rows] = 1 / np.bincount(groups[rows])[groups[rows]]
+        votes = dataclasses.replace(votes, _row_weights=weights)
+    return votes, rows
+
+
+def counted_rows(votes: Votes) -> list[Integers | None]:
+    """The rows of each count that must bear a result out: all, and then those that are no copy."""
+    copies = copied_rows(votes)
+    return [None, np.delete(np.arange(votes.n_rows), copies)] if len(copies) else [None]
+
+
+def some_units(votes: Votes, key: str, count: int) -> Integers:
+    """The rows of `count` units that the key draws."""
+    drawn = replay.some_rows(key, votes.n_groups or votes.n_rows, count)
+    return drawn if votes._groups is None else np.flatnonzero(np.isin(votes._groups, drawn))
+
+
+def require_ungrouped(votes: Any, what: str) -> None:
+    if getattr(votes, "_groups", None) is not None:
+        raise ValueError(f"{what} counts rows as independent, so it takes no groups")
+
+
+def shuffled(seed: int, n_rows: int, columns: Iterable[np.ndarray]) -> Integers:
+    """A permutation of the rows, keyed by `seed` and by what the `columns` hold."""
+    return np.random.default_rng([seed, int(columns_digest(columns), 16)]).permutation(n_rows)
+
+
+def columns_digest(columns: Iterable[np.ndarray]) -> str:
+    """SHA-256 of each column's values, whatever the order of the rows or of the columns.
+
+    Each column is sorted by itself, so one that numbers the rows cannot bring their order in.
+    """
+    parts = sorted(hashlib.sha256(_in_order(column)).digest() for column in columns)
+    return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def some_columns(votes: Votes) -> list[np.ndarray]:
+    """The labels and up to 64 voters' outputs, which is plenty to tell samples apart."""
+    step = -(-votes.n_voters // 64)
+    return [*votes._values[:, ::step].reshape(votes.n_rows, -1).T, votes._labels]
+
+
+def _in_order(column: np.ndarray) -> bytes:
+    if column.dtype.kind not in "biuf":
+        return json.dumps(sorted(collections.Counter(map(str, column.tolist())).items())).encode()
+    numbers = column.astype(np.float64) + 0.0
+    return np.sort(numbers[~np.isnan(numbers)]).astype("<f8").tobytes()

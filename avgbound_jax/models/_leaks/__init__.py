@@ -1,1 +1,0 @@
-"""Statistical tests of whether a model was trained on rows that are given as unseen."""

@@ -1,0 +1,251 @@
+"""The certificate of a trained model, and what it counts for each kind of rows."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from avgbound_jax._doubts import waivers
+from avgbound_jax.certificates import inputs
+from avgbound_jax.certificates.inputs import distinct, encode, groups_for, same_rows
+from avgbound_jax.certificates.votes import units as copies
+from avgbound_jax.certificates.votes.ballots import Screened, Votes
+from avgbound_jax.models.ensemble import aligned, index_columns, is_a, table_columns
+from avgbound_jax.models.independence import check_row_wise, check_unseen
+from avgbound_jax.models.opaque import DeepEnsemble, predicted_votes, predictions, probability_votes
+from avgbound_jax.models.voters import (
+    EnsembleRows,
+    ModelVotes,
+    out_of_bag_rows,
+    stack_rows,
+    unseen_votes,
+)
+from avgbound_jax.tables import screening
+from avgbound_jax.tables.columns import Column, is_frame
+from avgbound_jax.tables.fitting.goal import Goal
+
+if TYPE_CHECKING:
+    from avgbound_jax.models.refit import ModelAndStandIn, Refit
+
+_ROWS = ("unseen", "out_of_bag", "training")
+
+
+def checked_groups(X: Any, groups: Any, rows: str, goal: Goal) -> Any:
+    """The groups, once they and the goal are known to go with this kind of rows."""
+    remedy = 'certify it with rows="unseen"'
+    if rows == "training" and not (goal.is_plain and groups is None):
+        raise ValueError(f'rows="training" allows no risk, target or groups: {remedy}')
+    if rows == "out_of_bag" and groups is not None:
+        cause = "a bootstrap of rows is not held out by group"
+        raise ValueError(f'rows="out_of_bag" allows no groups, since {cause}: {remedy}')
+    if rows == "out_of_bag" and goal.target is not None:
+        raise ValueError(f'rows="out_of_bag" allows no target: {remedy}')
+    return same_rows("groups", groups, "X", X)
+
+
+def checked_labels(y: ArrayLike) -> NDArray[Any]:
+    labels = inputs.array("y", y)
+    labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
+    if labels.ndim != 1 or not labels.size:
+        raise ValueError(
+            f"y must hold one label a row, for one row or more, got shape {labels.shape}"
+        )
+    return labels
+
+
+def counted(
+    model: Any,
+    X: Any,
+    labels: NDArray[Any],
+    rows: str,
+    unlabelled: Any,
+    refit: "Refit | None",
+    waived: Sequence[str],
+    groups: Any,
+    goal: Goal,
+) -> tuple["Votes | EnsembleRows | ModelAndStandIn", list[str]]:
+    """What the certificate counts, which the kind of call alone decides, and its notes."""
+    if not isinstance(rows, str) or rows not in _ROWS:
+        raise ValueError(f"rows must be one of {_ROWS}, got {rows!r:.60}")
+    if rows == "training" and unlabelled is None:
+        raise ValueError('rows="training" needs unlabelled, further rows that the model never saw')
+    if rows != "training" and not (unlabelled is None and refit is None):
+        raise ValueError('unlabelled and refit go with rows="training" alone')
+    if isinstance(model, DeepEnsemble):
+        if rows != "unseen":
+            cause = "it was not fitted by bagging, and cannot be fitted again from its outputs"
+            raise ValueError(f'a DeepEnsemble needs rows="unseen": {cause}')
+        return dataclasses.replace(stack_rows(model, X, labels), screened=Screened((*waived,))), []
+    if rows == "out_of_bag":
+        bagged = out_of_bag_rows(model, X, labels)
+        screened, notes = _screened(model, X, labels, waived, None)
+        bagged = dataclasses.replace(
+            bagged, screened=screened._replace(twins=copies.all_seen(screened.twins))
+        )
+        return bagged, notes + check_row_wise(model, X, waived)
+    votes = predicted_votes(model, X, labels)  # It checks the labels against the model's classes.
+    screened, notes = _screened(model, X, labels, waived, groups)
+    if rows == "training":
+        from avgbound_jax.models.refit import fit_stand_in  # It loads scikit-learn.
+
+        pair = fit_stand_in(model, X, labels, unlabelled, refit, screened)
+        return pair, notes + check_row_wise(model, unlabelled, waived)
+    notes += check_row_wise(model, X, waived)
+    if goal.needs_leads:
+        votes = probability_votes(model, X, labels)
+    if is_a(model, "xgboost", "Booster") and not is_a(X, "xgboost", "DMatrix"):
+        notes += ["Only NaN was read as missing; pass a DMatrix if the Booster expects otherwise."]
+    notes += [] if "leaks" in waived else check_unseen(model, X, labels)
+    return dataclasses.replace(votes, _screened=screened), notes
+
+
+def _screened(
+    model: Any, X: Any, labels: NDArray[Any], waived: Sequence[str], groups: Any
+) -> tuple[Screened, list[str]]:
+    """What the doubts about a table make of X, and a note if it cannot be read as one."""
+    try:
+        columns = table_columns(X)
+    except (TypeError, ValueError):  # A model may take any object at all.
+        columns = []
+    if not columns or len(columns[0].codes) != len(labels):
+        return Screened((*waived,)), ["X is no table, so it was not checked for ids or copies."]
+    codes = encode(labels, tuple(distinct("y", labels))).astype(np.int64)
+    units = None if groups is None else groups_for(groups, len(labels))
+    waived = screening.check_ids([*columns, *index_columns(X)], waived, units, labels=codes)
+
+    def is_read(column: Column) -> bool:
+        names = [each.name for each in columns]
+        place = names.index(column.name) if is_frame(X) else int(column.name.split()[-1])
+        return screening.changes_output(functools.partial(predictions, model), X, place)
+
+    return screening.screen_table(columns, codes, waived=waived, groups=units, is_read=is_read), []
+
+
+def certify_model(
+    model: Any,
+    X: Any,
+    y: ArrayLike,
+    *,
+    rows: Literal["unseen", "out_of_bag", "training"],
+    delta: float = 0.05,
+    unlabelled: Any = None,
+    refit: "Refit | None" = None,
+    check_leaks: bool = True,
+    risk: Any = None,
+    groups: ArrayLike | None = None,
+    target: float | None = None,
+    waive: str | Collection[str] = (),
+) -> Any:
+    """A proven bound on the true error of a trained model's `predict`.
+
+    On unseen rows it is the Clopper-Pearson bound for the errors of `predict`, as one voter. Out
+    of bag it is the best of the first-order, tandem and Chebyshev-Cantelli bounds for the vote of
+    the model's members. On training rows it is the bound for a stand-in, a copy fitted on 60% of
+    them, plus the bound for the two models' disagreement on unlabelled rows.
+
+    Args:
+        model: any fitted classifier with a `predict` method, a native XGBoost or LightGBM
+            Booster, or a `DeepEnsemble`.
+        X: rows as `model.predict` takes them; for a `DeepEnsemble`, the stacked outputs.
+        y: (m,) their labels, all known to the model.
+        rows: "unseen" if these rows took no part in fitting, tuning, stopping or choosing the
+            model. "out_of_bag" if they are a bagged model's training rows, in the same order.
+            "training" if the model was fitted on them, but its settings were not tuned on them.
+        delta: the chance that the certificate is wrong.
+        unlabelled: for "training", further rows from the same source, in the form of X, that had
+            no part in making or choosing the model.
+        refit: for "training", a function that fits a new model on the X and y that it is given
+            and returns it. None fits a scikit-learn clone of the model.
+        check_leaks: whether to test rows given as unseen against the model's record of its
+            training rows. The tests are statistical, so False overrules a false alarm, as
+            `waive="leaks"` does.
+        risk: one of `avgbound_jax.risks`, or a list of them under one δ; None is the error rate.
+            A selective error is for the lead in `predict_proba`. Training rows allow no other
+            risk, and out-of-bag rows only those of classes.
+        groups: for "unseen", (m,) ids such as each row's patient, of which the model saw none.
+            Each group counts once.
+        target: for "unseen", a rate at or below which to keep the selective error, or the
+            `false_discovery` that `risk` names. The threshold is the `risk.lead` of the result,
+            as for `find_threshold`.
+        waive: the names of doubts to switch off, such as "repeated_ids". The certificate records
+            them.
+
+    Returns:
+        The `Certificate`, or a tuple of them for a list of risks. Its `caveats` say which checks
+        could not be made.
+
+    Raises:
+        ValueError: if the model shows that `rows` is untrue, if its output for a row depends on
+            the other rows, or if X has repeated ids or a row counter. Exact copies raise the bound.
+
+    References:
+        Clopper and Pearson (1934); out of bag, Masegosa et al. (2020) and Wu et al. (2021);
+        on training rows, Kääriäinen (2005).
+
+    >>> import numpy as np
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> X = np.random.default_rng(0).choice([-1.0, 1.0], (400, 1))
+    >>> forest = RandomForestClassifier(5, random_state=0).fit(X[:300], X[:300, 0] > 0)
+    >>> round(certify_model(forest, X[300:], X[300:, 0] > 0, rows="unseen").bound, 4)
+    0.0295
+    """
+    delta, labels = inputs.fraction("delta", delta), checked_labels(aligned(X, y))
+    goal = Goal.asked(risk, target)
+    groups = checked_groups(X, groups, rows, goal)
+    waived = waivers(waive, None if check_leaks else "leaks")
+    found, notes = counted(model, X, labels, rows, unlabelled, refit, waived, groups, goal)
+    if rows == "unseen" and (classes := getattr(model, "classes_", None)) is not None:
+        goal = goal.over(list(classes))
+    if isinstance(found, Votes):
+        made = goal.certify(found._with(groups=groups), delta=delta)
+    elif goal.is_plain and groups is None:
+        made = (found.certificate(delta),)
+    else:
+        votes, weights = found.whole()
+        made = goal.certify(votes._with(groups=groups), prior=weights, delta=delta)
+    made = tuple(dataclasses.replace(cert, caveats=(*cert.caveats, *notes)) for cert in made)
+    return made if isinstance(risk, list | tuple) else made[0]
+
+
+def model_votes(
+    model: Any,
+    X: Any,
+    y: ArrayLike,
+    *,
+    rows: Literal["unseen", "out_of_bag", "training"],
+    unlabelled: Any = None,
+    refit: "Refit | None" = None,
+    check_leaks: bool = True,
+    risk: Any = None,
+    groups: ArrayLike | None = None,
+    target: float | None = None,
+    waive: str | Collection[str] = (),
+) -> ModelVotes:
+    """A model's voters on these rows, and its weights, for `learn`, `certify` and `verify`.
+
+    The arguments and checks are those of `certify_model`. A model that is no ensemble is one voter.
+    On training rows there are two voters, the model and its stand-in, which is fitted again.
+
+    Returns:
+        A `ModelVotes`. Its weights may serve as the prior, and `verify` checks the result of
+        `certify_model` against its votes.
+
+    Raises:
+        ValueError: also if the vote of the model's members is not its `predict`.
+
+    >>> from avgbound_jax.models import DeepEnsemble
+    >>> stack = [[[0.9, 0.1], [0.4, 0.6]]] * 3
+    >>> model_votes(DeepEnsemble("probabilities"), stack, [0, 0, 1], rows="unseen")
+    ModelVotes(votes=Votes(soft, 3 rows, 2 voters, 2 classes), weights=array([0.5, 0.5]))
+    """
+    labels, goal = checked_labels(aligned(X, y)), Goal.asked(risk, target)
+    groups = checked_groups(X, groups, rows, goal)
+    waived = waivers(waive, None if check_leaks else "leaks")
+    found, _ = counted(model, X, labels, rows, unlabelled, refit, waived, groups, goal)
+    if isinstance(found, Votes):
+        return unseen_votes(model, X, labels, found._with(groups=groups))
+    votes, weights = found.whole()
+    return ModelVotes(votes._with(groups=groups), weights)

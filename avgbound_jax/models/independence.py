@@ -1,0 +1,192 @@
+"""Refuses a model that saw the counted rows, or whose output for a row depends on other rows.
+
+Its errors on different rows are not independent, so no bound holds. The check replaces every
+other row and compares the outputs for the rest. The table keeps its shape and each row its place,
+so that the rounding stays the same.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from avgbound_jax._doubts import DoubtError
+from avgbound_jax._types import Integers, Mask
+from avgbound_jax.models.committees import (
+    Voting,
+    is_transformer,
+    open_ensemble,
+    step_inputs,
+    unwrap,
+)
+from avgbound_jax.models.ensemble import LeakTest, NotAVoteError, is_a, table_length, take_rows
+from avgbound_jax.models.opaque import predictions
+from avgbound_jax.tables.columns import Source
+
+_FALSE_ALARM_RATE = 1e-6
+_MIN_DISTINCT_VALUES = 20
+
+
+def check_unseen(model: Any, X: Any, labels: NDArray[Any]) -> list[str]:
+    """Raises `ValueError` if the model saw these rows, and returns a note if it cannot tell."""
+    tests: list[LeakTest] = []
+    cause = ""
+    try:
+        tests.extend(leak_tests(model, X, labels))  # It keeps those that came before an error.
+    except Exception as error:  # The tests read private parts of other libraries, which change.
+        cause = str(error) if isinstance(error, NotAVoteError) else f"opening it gave {error!r}"
+    name = type(model).__name__
+    if alarms := [test for test in tests if test.p_value < _FALSE_ALARM_RATE]:
+        raise DoubtError("leaks", f"this {name} saw these rows in training ({alarms[0].finding})")
+    if tests and not cause:
+        return []
+    cause = cause or "no leak test applies to it"
+    return [f"This {name} was not checked for training rows: {cause}."]
+
+
+def leak_tests(model: Any, X: Any, labels: NDArray[Any]) -> Iterator[LeakTest]:
+    steps, classifier = unwrap(model)
+    *received, X = step_inputs(steps, X)
+    for step, rows in zip(steps, received, strict=True):
+        if was_fitted_on(step, rows):
+            yield LeakTest(0.0, "its StandardScaler holds their means and variances")
+    ensemble = open_ensemble(classifier)
+    if isinstance(ensemble, Voting):
+        for member in classifier.estimators_:
+            with contextlib.suppress(NotAVoteError):
+                yield from leak_tests(member, X, ensemble.codes(labels))
+    elif ensemble:
+        yield from ensemble.leak_tests(X, ensemble.codes(labels))
+
+
+def was_fitted_on(step: Any, X: Any) -> bool:
+    """Whether the step is a StandardScaler that holds exactly these rows' means and variances."""
+    step = step.estimator if is_a(step, "sklearn", "FrozenEstimator") else step
+    if not is_a(step, "sklearn", "StandardScaler") or step.var_ is None:
+        return False
+    twin = type(step)(**step.get_params()).fit(X)
+    same = np.allclose([twin.mean_, twin.var_], [step.mean_, step.var_], 1e-12, 1e-12)
+    return same and _is_varied(np.asarray(X))
+
+
+def _is_varied(X: NDArray[Any]) -> bool:
+    """Whether some column has too many values for fresh rows to repeat its mean and variance."""
+    return X.ndim == 2 and any(len(np.unique(c.astype(float))) >= _MIN_DISTINCT_VALUES for c in X.T)
+
+
+_MAX_ROWS = 10_000
+_STEP_TOLERANCE = 0.01  # In standard deviations. An iterative transform stops for all rows at once.
+_TIE = 1e-6  # A lead in probability that the order of a threaded sum may reverse.
+
+
+def check_row_wise(model: Any, X: Any, waived: Sequence[str] = ()) -> list[str]:
+    """Raises `ValueError` on finding such a dependence, and returns a note if it cannot look."""
+    # A DMatrix or a Pool goes straight to the trees.
+    if hasattr(X, "num_row") or "row_mixing" in waived:
+        return []
+    try:
+        culprit = next(_dependent_parts(model, X), None)
+    except Exception as error:  # Any model may come here, and the bound does not need the check.
+        return [f"It is assumed, and was not checked, that each row is treated alone ({error})."]
+    if culprit:
+        raise DoubtError(
+            "row_mixing",
+            f"the output of {culprit} for a row depends on the other rows, so its errors are not "
+            "independent and no bound holds",
+        )
+    return []
+
+
+def _dependent_parts(model: Any, X: Any) -> Iterator[str]:
+    if (n_rows := table_length(X)) > _MAX_ROWS:
+        X = take_rows(X, np.arange(_MAX_ROWS) * n_rows // _MAX_ROWS)
+    steps, _ = unwrap(model)
+    for step, rows in zip(steps, step_inputs(steps, X), strict=False):
+        if is_transformer(step) and len(_changed_rows(step.transform, rows, _moved)):
+            yield f"the step {type(step).__name__}"
+    changed = _changed_rows(functools.partial(predictions, model), X, np.not_equal)
+    if len(changed) and not _are_ties(model, X, changed):
+        yield f"{type(model).__name__}.predict"
+
+
+def _changed_rows(
+    function: Callable[[Any], Any], X: Any, differ: Callable[[Any, Any], Mask]
+) -> Integers:
+    """The rows whose output changes when the rows beside them are replaced by copies of one."""
+    places, before = np.arange(table_length(X)), function(X)
+    for parity, filler in ((0, 0), (1, len(places) - 1)):
+        kept = places % 2 == parity
+        other = take_rows(X, np.where(kept, places, filler))
+        if hasattr(X, "iloc"):
+            other.index = X.index
+        if (changed := differ(before, function(other)) & kept).any():
+            if differ(before, function(X)).any():
+                raise ValueError("its output is random")
+            return np.flatnonzero(changed)
+    return places[:0]
+
+
+def _moved(before: Any, after: Any) -> Mask:
+    """(m,) whether a transformer's two outputs differ on each row."""
+    if scipy.sparse.issparse(before):
+        typical = abs(before).sum() / max(before.nnz, 1)
+        moved = abs(before.astype(float) - after) > _STEP_TOLERANCE * typical
+        return np.ravel(moved.sum(1)) > 0
+    first, second = (np.asarray(rows).reshape(table_length(rows), -1) for rows in (before, after))
+    try:
+        first, second = (
+            np.nan_to_num(v.astype(float), posinf=0, neginf=0) for v in (first, second)
+        )
+    except (TypeError, ValueError):
+        return (first.astype(str) != second.astype(str)).any(1)
+    return ~np.isclose(first, second, 1e-9, _STEP_TOLERANCE * first.std(0)).all(1)
+
+
+def _are_ties(model: Any, X: Any, rows: Integers) -> bool:
+    if not hasattr(model, "predict_proba"):
+        return False
+    chances = np.sort(np.asarray(model.predict_proba(X))[rows], 1)
+    return bool((chances[:, -1] - chances[:, -2] <= _TIE).all())
+
+
+def check_pool(pool: Any, source: Source, waived: Sequence[str]) -> list[str]:
+    """Refuses an estimator that mixes rows or saw them, and returns notes on what is unchecked."""
+    notes = []
+    for member in pool.estimators:
+        if hasattr(member, "estimator_"):  # Rows of one class fit no estimator.
+            table = member._table(source.raw)
+            notes += check_row_wise(member.estimator_, table, waived)
+            if "leaks" not in waived:
+                labels = np.sort(source.named(member.classes))[
+                    source.label.as_numbers().astype(int)
+                ]
+                notes += _check_frozen(member.estimator_, table, labels)
+    return list(dict.fromkeys(notes))
+
+
+def _check_frozen(model: Any, table: Any, labels: np.ndarray) -> list[str]:
+    """A frozen part keeps what it learned before, perhaps from the counted rows.
+
+    Only a test of the classifier's own record clears it. A frozen step is stated as an assumption.
+    """
+    settings = model.get_params() if hasattr(model, "get_params") else {}
+    frozen = [x for x in (model, *settings.values()) if is_a(x, "sklearn", "FrozenEstimator")]
+    notes = []
+    for part in frozen:
+        name = type(part.estimator).__name__
+        if not hasattr(part, "predict") or not hasattr(part, "classes_"):
+            if was_fitted_on(part, table):
+                raise DoubtError(
+                    "leaks", f"the frozen {name} holds these rows' means and variances"
+                )
+            notes.append(f"It is assumed that the frozen {name} was not fitted on these rows.")
+        elif unwrap(model)[1] is not unwrap(part)[1] or check_unseen(model, table, labels):
+            raise DoubtError(
+                "leaks",
+                f"the frozen {name} may have been fitted on these rows, and no test can tell",
+            )
+    return notes

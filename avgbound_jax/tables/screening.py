@@ -1,0 +1,341 @@
+"""What a table shows about its rows and columns: ids, row counters, totals and copies.
+
+Which columns are features is decided by `why_left_out`, on the spent rows alone. `screen_table`
+runs the doubts, which look at every row, since they only refuse or raise the bound.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from avgbound_jax import _text
+from avgbound_jax._doubts import DoubtError, waivers
+from avgbound_jax._types import Floats, Integers
+from avgbound_jax.certificates.votes import units
+from avgbound_jax.certificates.votes.ballots import Screened
+from avgbound_jax.tables.columns import Column
+from avgbound_jax.tables.reading.table import NO_HEADER, Table, listed
+
+# What pandas and readr call a column that had no name.
+UNNAMED = re.compile(r"|unnamed: \d+(\.\d+)?|\.\.\.1")
+_ID = re.compile(r"(?i:(.*[ _.-])?(id|uuid))|.*[a-z]I[dD]")
+_INDEX = re.compile(r"idx|index|level_0|row|row[ _.]?(names?|number)|#")
+# Names that stand for an id if they have many values, and may otherwise be a category's.
+_LIKE_ID = re.compile(
+    r"id[ _.-].*|(.*[ _.-])?(guid|ids)|groups|(patient|subject|subj|participant|person|user|"
+    r"customer|client|speaker|author|household|family|student|account|session|device)"
+    r"[ _.-]?(id|no\.?|nr|nbr|num|number|code|key|name|#)?"
+)
+_FEW_IDS = 20
+
+# Below this many rows, real data may follow any pattern by chance.
+ENOUGH_ROWS = 10
+
+
+def is_id(name: str) -> bool:
+    """Whether a name is like `id`, `patient_id` or `PatientID`."""
+    return bool(_ID.fullmatch(name))
+
+
+def may_be_id(name: str) -> bool:
+    """Whether a name is an id's, or like `patient` or `user_no`."""
+    return is_id(name) or bool(_LIKE_ID.fullmatch(_text.fold(name)))
+
+
+def names_rows(name: str) -> bool:
+    """Whether a name is an id's or an index's."""
+    return is_id(name) or any(words.fullmatch(_text.fold(name)) for words in (_INDEX, UNNAMED))
+
+
+def why_left_out(column: Column, rows: Integers) -> str | None:
+    """Why the column is no feature, judged on `rows` alone; None if it is one."""
+    if UNNAMED.fullmatch(_text.fold(column.name)):
+        return "is an index"
+    if names_rows(column.name):
+        n_values = len(set(column.as_categories(rows)))
+        if n_values > max(2, 0.9 * len(rows)):
+            return "identifies the rows"
+        if is_id(column.name) and n_values > max(20, 0.1 * len(rows)):
+            return "identifies groups of rows"
+    starts = column.as_numbers(rows) - rows
+    counts = len(rows) >= ENOUGH_ROWS and (starts == starts[0]).all() and abs(starts[0]) < 2**53
+    return "counts the rows" if counts else None
+
+
+def screen_table(
+    columns: Sequence[Column],
+    labels: np.ndarray,
+    *,
+    waived: Sequence[str],
+    groups: Integers | None = None,
+    keep: Collection[str] = (),
+    is_read: Callable[[Column], bool] = lambda column: True,
+    compared: Sequence[Column] | None = None,
+) -> Screened:
+    """Refuses a row counter that the vote reads, and finds the copies among the rows.
+
+    Args:
+        columns: every column that the vote may read.
+        labels: (m,) the classes, as numbers.
+        waived: the doubts that are switched off.
+        groups: each row's group, if they have any.
+        keep: the columns that the user insists on, which waives a doubt about them.
+        is_read: whether the vote depends on a column.
+        compared: the columns in which copies agree; None is all but the ids.
+    """
+    counters = [column for column in columns if _is_counter(column, labels)]
+    for column in counters if "row_counter" not in waived else ():
+        if _sorts(column.as_numbers(), labels, groups) and is_read(column):
+            if column.name not in keep:
+                finding = "numbers the rows of a table that is sorted by label"
+                finding = f"the column {column.name!r} {finding}, which new rows will not be"
+                raise DoubtError("row_counter", finding, column.name)
+            waived = [*waived, "row_counter"]
+    if "copies" in waived:
+        return Screened(waivers(waived), None, compared=True)
+    if compared is None:
+        every = np.arange(len(labels))
+        compared = [column for column in columns if not why_left_out(column, every)] or columns
+    hidden = {column.name for column in counters}  # A counter would tell copies apart.
+    cells = [comparable(column) for column in compared if column.name not in hidden]
+    return Screened(waivers(waived), units.table_twins(cells, labels) if cells else None, True)
+
+
+def check_ids(
+    columns: Sequence[Column],
+    waived: Sequence[str],
+    groups: Integers | None,
+    keep: Collection[str] = (),
+    labels: np.ndarray | None = None,
+) -> tuple[str, ...]:
+    """Refuses an id that several rows share, or several groups, and returns what is waived.
+
+    To `keep` such a column waives the doubt, and so does declaring it a category of few values.
+    With `labels`, an id is also sought among the columns that are not named like one.
+    """
+    for column in columns if "repeated_ids" not in waived else ():
+        if not may_be_id(column.name) and not (
+            groups is None and labels is not None and _acts_as_id(column, columns, labels)
+        ):
+            continue
+        rows = np.flatnonzero(~column.gaps())
+        if not len(rows):
+            continue
+        ids = units.row_numbers([column.as_categories(rows)])
+        n_ids, n_units = ids.max() + 1, len(rows)
+        if groups is not None:
+            n_units = units.row_numbers([ids, groups[rows]]).max() + 1
+        # Two values make a flag. Beside groups, a few values are a site or a source.
+        if n_ids == n_units or n_ids <= (2 if is_id(column.name) and groups is None else _FEW_IDS):
+            continue
+        if column.name in keep or (column.kind == "category" and n_ids <= _FEW_IDS):
+            waived = [*waived, "repeated_ids"]
+            continue
+        where = f"{len(rows):,} rows" if groups is None else "groups that share them"
+        finding = f"the column {column.name!r} looks like an id and has {n_ids:,} values in {where}"
+        raise DoubtError("repeated_ids", f"{finding}, so these are not independent", column.name)
+    return waivers(waived)
+
+
+def comparable(column: Column) -> np.ndarray:
+    """Numbers that are equal where the cells are, however a number is spelled."""
+    numbers = column.as_numbers()
+    is_numeric = (np.isnan(numbers) == column.gaps()).all()
+    return numbers if is_numeric else units.row_numbers([column.identities()])
+
+
+def changes_output(predict: Callable[[Any], np.ndarray], table: Any, place: int) -> bool:
+    """Whether shuffling a column changes a prediction. It is taken to, where none can be tried."""
+    shuffle = np.random.default_rng(0).permutation
+    if hasattr(table, "iloc"):
+        changed = table.copy()
+        changed.isetitem(place, table.iloc[:, place].array[shuffle(len(table))])
+    elif isinstance(table, np.ndarray) and table.ndim == 2:
+        changed = table.copy()
+        changed[:, place] = shuffle(table[:, place])
+    else:
+        return True
+    return not np.array_equal(predict(table), predict(changed))
+
+
+def _is_counter(column: Column, labels: np.ndarray) -> bool:
+    """Whether the values, in any order, are too evenly spaced and too seldom equal for chance.
+
+    Independent draws from a grid so coarse would often collide. Whole numbers that only rise, or
+    only fall, count the rows too, whatever their steps.
+    """
+    numbers = column.as_numbers()
+    numbers = numbers[np.isfinite(numbers)]
+    if len(numbers) < max(ENOUGH_ROWS, len(labels) / 2):
+        return False
+    steps, gaps = np.diff(numbers), np.diff(np.unique(numbers))
+    if (numbers % 1 == 0).all() and ((steps > 0).all() or (steps < 0).all()):
+        return True
+    if len(gaps) < 0.9 * len(steps):
+        return False
+    # For independent draws this is about 1 off a grid, and three times the ties on one.
+    density = len(numbers) * gaps.min() / np.median(gaps)
+    return bool(density >= min(40, 0.99 * len(numbers)) and len(steps) - len(gaps) <= density / 30)
+
+
+def _sorts(numbers: Floats, labels: np.ndarray, groups: Integers | None) -> bool:
+    """Whether neighbours in the order of `numbers` share their label more often than by chance."""
+    rows = np.arange(len(labels)) if groups is None else np.unique(groups, return_index=True)[1]
+    ordered = labels[rows[numbers[rows].argsort(kind="stable")]]
+    shares = np.bincount(ordered) / len(ordered)
+    alike, pairs = (shares**2).sum(), len(ordered) - 1
+    variance = pairs * (alike + alike**2 - 2 * (shares**3).sum())
+    excess = np.count_nonzero(ordered[1:] == ordered[:-1]) - pairs * alike
+    return bool(excess > 2 and excess**2 > 14 * variance)
+
+
+def _acts_as_id(column: Column, columns: Sequence[Column], labels: np.ndarray) -> bool:
+    """Whether this column puts distinct rows in sets of one size, each with one label."""
+    cells = comparable(column)
+    if len(columns) < 2 or (cells[:1000] % 1 > 0).any() or len(np.unique(cells[:1000])) < 5:
+        return False
+    ids = units.row_numbers([cells])
+    if units.repetition(np.bincount(ids)) == 1:
+        return False
+    n_ids = ids.max() + 1
+    is_pure = units.row_numbers([ids, labels]).max() < 1.2 * n_ids
+    are_copies = units.row_numbers(map(comparable, columns)).max() < 1.5 * n_ids
+    return bool(labels.min() < labels.max() and is_pure and not are_copies)
+
+
+_SUMMARY = re.compile(r"((grand|sub) ?)?totals?:?|(sum|mean|average|avg|accuracy|count):?")
+
+
+def check_rows(table: Table) -> None:
+    """Refuses data that passed for the header, and captions or totals that would pass for data."""
+    if table.dialect.header and _header_is_data(table):
+        raise table.error(f"the header {listed(table.names)} looks like data: add names{NO_HEADER}")
+    for row, doubt in doubtful_rows(table):
+        remedy = ", or move it up" if row == -1 else ""
+        raise table.error(f"this row {doubt}: delete it{remedy}", row)
+    if table.blank_lines:
+        table.notes.append(blank_note(table))
+
+
+def blank_note(table: Table) -> str:
+    count, above = len(table.blank_lines), table.blank_lines[0] - 1
+    rows = f"{count:,} blank rows, the first" if count > 1 else "a blank row"
+    return f"skipped {rows} after line {above}"
+
+
+def doubtful_rows(table: Table) -> Iterator[tuple[int, str]]:
+    """Each row that may not be data, and why."""
+    for row in _possible_captions(table):
+        if _is_unique(table, row):
+            yield row, "looks like units or a caption"
+    if len(table.codes) > 2 and _ends_in_summary(table):
+        yield -1, "seems to sum up the others"
+
+
+def input_columns(
+    table: Table,
+    label: int | None,
+    ignore: Collection[str],
+    keep: Collection[str],
+    *,
+    by_name: bool = False,
+) -> list[int]:
+    """The columns that hold voters or features, with a note on each that is left out unasked.
+
+    With `by_name`, the values have no say in which columns are identifiers.
+    """
+    left_out = {label, *map(table.column, ignore)}
+    kept = set(map(table.column, keep))
+    chosen = []
+    for column, name in enumerate(table.names):
+        if column in left_out:
+            continue
+        reason = None if column in kept else _why_not_input(table, column, by_name)
+        if reason is None:
+            table.column(name)  # Refuses a name that two columns share.
+            chosen.append(column)
+        elif name or reason != "is empty":
+            table.notes.append(f"left out column {column + 1}, {name!r}, which {reason}")
+    if not chosen:
+        raise table.error("the table has no column beside the label")
+    return chosen
+
+
+def copy_error(table: Table, name: str) -> ValueError:
+    return table.error(
+        f"column {name!r} copies the label: pass --ignore {name!r}, "
+        f"or --keep {name!r} if it will be known for new rows too"
+    )
+
+
+def _why_not_input(table: Table, column: int, by_name: bool) -> str | None:
+    name, codes = _text.fold(table.names[column]), table.codes[:, column]
+    if not table.texts[codes[0]] and (codes == codes[0]).all() and UNNAMED.fullmatch(name):
+        return "is empty"
+    if UNNAMED.fullmatch(name):
+        if all(UNNAMED.fullmatch(_text.fold(before)) for before in table.names[:column]):
+            return "is an index"
+        problem = f"column {column + 1} holds values but has no name: give it one"
+        raise table.error(problem + table.or_ignore(table.names[column]))
+    if names_rows(table.names[column]) and by_name:
+        return "is named like an identifier (--keep keeps it)"
+    if names_rows(table.names[column]) and len(np.unique(codes)) > max(2, 0.9 * len(codes)):
+        return "identifies the rows (--keep keeps it)"
+    if len(codes) >= ENOUGH_ROWS and _counts_up([table.texts[code] for code in codes[:1000]]):
+        if not by_name:
+            return "counts the rows (--keep keeps it)"
+        table.notes.append(f"kept {table.names[column]!r}, which counts the rows: --ignore it")
+    return None
+
+
+def _counts_up(texts: list[str]) -> bool:
+    if not (texts[0].isdecimal() and len(texts[0]) < 20):
+        return False
+    return all(
+        text.lstrip("0") == str(n).lstrip("0") for n, text in enumerate(texts, int(texts[0]))
+    )
+
+
+def _header_is_data(table: Table) -> bool:
+    """Whether each name is a number or a value of its own column, other than 0, 1, 2 and so on."""
+    named = [(column, name) for column, name in enumerate(table.names) if name]
+    for column, name in named:
+        values = (table.texts[code] for code in np.unique(table.codes[:, column]))
+        if not _is_number(name) and name not in values:
+            return False
+    return not (len(named) > 2 and _counts_up([name for _, name in named]))
+
+
+def _possible_captions(table: Table) -> list[int]:
+    """The rows with no number in a table of numbers, or the first row where a few words repeat."""
+    wordy = np.flatnonzero(np.isnan(table.numbers)[table.codes].all(axis=1))
+    if len(wordy) < len(table.codes) / 2:
+        return wordy[:100].tolist()
+    return [0] if wordy[0] == 0 and len(table.codes) >= 4 * len(table.texts) else []
+
+
+def _is_unique(table: Table, row: int) -> bool:
+    """Whether the row holds two values or more, none of which any other row has."""
+    own = table.codes[row][~table.missing[table.codes[row]]]
+    return len(own) > 1 and np.isin(table.codes, own).sum() == len(own)
+
+
+def _ends_in_summary(table: Table) -> bool:
+    """Whether the last row holds a new word such as Total, or the sums or means of the rest."""
+    above, last = table.codes[:-1], table.codes[-1]
+    new = np.flatnonzero(~(above == last).any(axis=0))
+    if any(_SUMMARY.fullmatch(_text.fold(table.texts[code])) for code in last[new]):
+        return True
+    if len(above) < ENOUGH_ROWS:
+        return False
+    values = table.numbers[table.codes[:, new]]
+    values = values[:, np.isfinite(values[-1])]
+    sums = np.nansum(values[:-1], axis=0)
+    matches = [np.isclose(values[-1], guess, 1e-4, 0).sum() for guess in (sums, sums / len(above))]
+    return bool(max(matches) >= max(2, values.shape[1] - 1))
+
+
+def _is_number(text: str) -> bool:
+    return bool(_text.numeral(text, ".") or _text.numeral(text, ","))
