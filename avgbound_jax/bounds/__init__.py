@@ -9,20 +9,25 @@ from avgbound_jax._support import lazy_exports
 
 __all__ = [
     "averaging_bound", "averaging_objective", "bennett_bound", "best_bound", "betting_bound",
-    "biggs_guedj_bound", "bound_grid", "c_bound", "chebyshev_cantelli_bound", "check_proof",
-    "clopper_pearson_bound", "cross_fitted_bound", "declare", "dirichlet_margin_bound",
-    "disagreement_bound", "entropy_bound", "exact_averaging_bound", "first_order_bound",
-    "first_order_lambda_bound", "fixed_averaging_bound", "joint_c_bound", "kth_margin_bound",
-    "margin_bound", "occam_bound", "pac_bayes_bound", "paper_n_draws", "partition_bound",
-    "split_kl_bound", "stochastic_dirichlet_bound", "tandem_bound", "unexpected_bernstein_bound",
-    "urn_bound_grid", "vote_risks",
+    "biggs_guedj_bound", "bound_grid", "c_bound", "catoni_bound", "chebyshev_cantelli_bound",
+    "check_proof", "clopper_pearson_bound", "cross_fitted_bound", "declare",
+    "dirichlet_margin_bound", "disagreement_bound", "entropy_bound", "exact_averaging_bound",
+    "first_order_bound", "first_order_lambda_bound", "fixed_averaging_bound", "joint_c_bound",
+    "kth_margin_bound", "margin_bound", "occam_bound", "pac_bayes_bound", "pac_bayes_kl_bound",
+    "paper_n_draws", "partition_bound", "split_kl_bound", "stochastic_dirichlet_bound",
+    "tandem_bound", "unexpected_bernstein_bound", "urn_bound_grid", "vote_risks",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
     from avgbound_jax.bounds.contracts import declare
     from avgbound_jax.bounds.exact import exact_averaging_bound, urn_bound_grid
     from avgbound_jax.bounds.grid import best_bound, bound_grid
-    from avgbound_jax.bounds.means import betting_bound, clopper_pearson_bound
+    from avgbound_jax.bounds.means import (
+        betting_bound,
+        catoni_bound,
+        clopper_pearson_bound,
+        pac_bayes_kl_bound,
+    )
     from avgbound_jax.bounds.paper import (
         averaging_bound,
         entropy_bound,

@@ -1,5 +1,6 @@
 """Upper limits on the mean of a loss in [0, 1]. No vote is involved."""
 
+import functools
 import math
 
 import jax
@@ -11,7 +12,113 @@ from jax.typing import ArrayLike
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.batching import shard_by_shard
 from avgbound_jax.primitives.checks import alike, broadcast, floating, is_traced
+from avgbound_jax.primitives.divergences import catoni, kl_inverse, log_xi
 from avgbound_jax.primitives.tails import log_mass, term_ratio_sum
+
+
+def pac_bayes_kl_bound(
+    loss: ArrayLike,
+    kl: ArrayLike,
+    n_rows: ArrayLike,
+    delta: ArrayLike = 0.05,
+    anytime: bool = False,
+) -> Array:
+    """The PAC-Bayes-kl bound on a posterior's true mean loss, for all posteriors at once.
+
+        kl⁻¹(L, (KL + ln(ξ(m)/δ)) / m),        ξ(m) ≤ 2√m
+
+    If the loss is convex in the prediction, it also bounds the loss of the averaged predictor. It
+    is elementwise, and differentiable in `loss`, `kl` and `delta`.
+
+    Args:
+        loss: L, the mean of a loss in [0, 1] over the posterior and the rows. It must be exact or
+            an upper limit, such as `betting_bound` of a Monte Carlo estimate.
+        kl: KL(posterior‖prior) in nats, for a prior that never saw these rows.
+        n_rows: m, which was fixed before the rows were seen unless `anytime` is set.
+        delta: the chance δ that the bound fails.
+        anytime: make it hold for every m at once, so that rows may be added until it is low
+            enough. Then ζ(m) = √π·Γ(m+1)/Γ(m+½) takes the place of ξ(m), for about 0.35 nats.
+
+    Returns:
+        The bound, from `loss` to 1, in the arguments' broadcast shape.
+
+    References:
+        Langford and Seeger (2001). Bounds for Averaging Classifiers.
+        Maurer (2004). A Note on the PAC Bayesian Theorem.
+        Jang, Jun, Kuzborskij and Orabona (2023). Tighter PAC-Bayes Bounds Through Coin-Betting.
+
+    >>> round(float(pac_bayes_kl_bound(0.1, 0.0, 1000, anytime=True)), 3)
+    0.139
+    """
+    if not isinstance(anytime, bool | np.bool_):
+        raise TypeError("anytime must be True or False: under jit, put it in static_argnames")
+    return pac_bayes_kl_at_log(*broadcast(*_checked(loss, kl, n_rows, delta)), bool(anytime))
+
+
+@functools.partial(jax.jit, static_argnames="anytime")
+def pac_bayes_kl_at_log(
+    loss: Array, divergence: Array, n_rows: ArrayLike, log_delta: Array, anytime: bool = False
+) -> Array:
+    """`pac_bayes_kl_bound` at δ = exp(`log_delta`), for checked arguments.
+
+    `divergence` may be the log density ratio of one draw, which can be negative.
+    """
+    m = jnp.asarray(n_rows).astype(loss.dtype)
+    nats = divergence + (log_zeta(m) if anytime else log_xi(m)) - log_delta
+    return kl_inverse(loss, jnp.maximum(nats, 0) / m)
+
+
+def log_zeta(m: Array) -> Array:
+    """ln ζ(m), where ζ(m) = √π·Γ(m+1)/Γ(m+½), for floating m ≥ 1.
+
+    A difference of two `gammaln` would be off by a nat at m = 10⁶ in float32. This is the
+    asymptotic series at m + 32, which is exact to float64, brought back by Γ's recurrence.
+    """
+    steps = jnp.arange(1, 33, dtype=m.dtype)[(None,) * m.ndim]
+    x = m + 32.25
+    series = jnp.log(jnp.pi * x) / 2 + x**-2 / 64 - 5 * x**-4 / 2048 + 61 * x**-6 / 49152
+    return series + jnp.log1p(-0.5 / (m[..., None] + steps)).sum(-1)
+
+
+def catoni_bound(
+    loss: ArrayLike, kl: ArrayLike, n_rows: ArrayLike, lambda_: ArrayLike, delta: ArrayLike = 0.05
+) -> Array:
+    """Catoni's bound on a posterior's true mean loss, for all posteriors and every m at once.
+
+        (1 − exp(−λL − (KL + ln(1/δ))/m)) / (1 − exp(−λ))
+
+    It saves the ln ξ(m) of `pac_bayes_kl_bound`, but λ must be fixed before the rows are seen, and
+    the best of K values needs δ/K. The posterior prior·exp(−λmL) minimises it. It is elementwise,
+    and differentiable in all but `n_rows`.
+
+    Args:
+        loss: L, the mean of a loss in [0, 1] over the posterior and the rows.
+        kl: KL(posterior‖prior) in nats, for a prior that never saw these rows.
+        n_rows: m. Rows may be added until the bound is low enough, if λ stays the same.
+        lambda_: λ > 0. For a bound near b, the best is logit(b) − logit(L).
+        delta: the chance δ that the bound fails.
+
+    Returns:
+        The bound, which may exceed 1, in the arguments' broadcast shape.
+
+    References:
+        Catoni (2007). PAC-Bayesian Supervised Classification. Theorem 1.2.6.
+
+    >>> round(float(catoni_bound(0.1, 5.0, 1000, 0.5)), 4)
+    0.1432
+    """
+    checked = *_checked(loss, kl, n_rows, delta), checks.positive("lambda_", lambda_)
+    loss, kl, m, log_delta, lambda_ = broadcast(*checked)
+    return catoni(loss, (kl - log_delta) / m, lambda_)
+
+
+def _checked(loss: ArrayLike, kl: ArrayLike, n_rows: ArrayLike, delta: ArrayLike) -> list[Array]:
+    """L, KL, m and ln δ."""
+    rule = "lie in [0, 1] (divide by a limit stated in advance, or clip)"
+    loss = checks.where_valid("loss", loss, lambda x: (x >= 0) & (x <= 1), rule)
+    kl, m = checks.non_negative("kl", kl), checks.count("n_rows", n_rows)
+    return [loss, kl, m, checks.log_delta(delta)]
+
 
 _MAX_STEPS = 50
 
