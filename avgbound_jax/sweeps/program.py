@@ -151,7 +151,8 @@ def _bytes(var: Any) -> int:
     return var.aval.size * var.aval.dtype.itemsize if hasattr(var.aval, "dtype") else 0
 
 
-_LIBRARY_CALL = re.compile(r"avgbound_jax[/\\]+_(primitives|bounds|learners)")
+# The locations in a lowered program name the files of the functions that the trial called.
+_LIBRARY_CALL = re.compile(r"avgbound_jax[/\\]+(primitives|bounds|learners|posteriors)[/\\]")
 
 
 class Program:
