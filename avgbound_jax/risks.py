@@ -127,7 +127,7 @@ class Risk:
             raise ValueError(f"costs must be finite, non-negative and not all 0, got {self.costs}")
 
     def __str__(self) -> str:
-        costs = (f"{a:.15g} times the error on class {c!r}" for c, a in self._class_costs.items())
+        costs = (f"{a:.15g} times the error on class {c!r}" for c, a in self.class_costs.items())
         return _KINDS[self.name].words.format(
             classes=listed(map(repr, self.classes)) or "that occur",
             costs=f"({' plus '.join(costs)})",
@@ -140,9 +140,33 @@ class Risk:
         return _KINDS[self.name].condition
 
     @property
-    def _class_costs(self) -> dict[Label, float]:
+    def by_class(self) -> bool:
+        """Whether it is made of the errors on the rows of single classes."""
+        return self._condition == "label"
+
+    @property
+    def selects(self) -> bool:
+        """Whether the vote's own output decides which rows count."""
+        return self._condition in ("prediction", "lead")
+
+    @property
+    def abstains(self) -> bool:
+        """Whether the rows that count are those where the top class leads by enough."""
+        return self._condition == "lead"
+
+    @property
+    def predicted(self) -> Label | None:
+        """The class that the vote must say for a row to count, if there is one."""
+        return self.classes[0] if self._condition == "prediction" else None
+
+    @property
+    def _class_costs(self) -> dict[Label, float]:  # TEMPORARY
+        return self.class_costs
+
+    @property
+    def class_costs(self) -> dict[Label, float]:
         """What each class's error is multiplied by, where that is above 0."""
-        if self._condition != "label":
+        if not self.by_class:
             return {}
         costs = self.costs or [1 / len(self.classes) for _ in self.classes]
         return {label: cost for label, cost in zip(self.classes, costs, strict=True) if cost}
@@ -160,14 +184,14 @@ def rates_of(risk: Risk, by_selection: bool, grouped: bool = False) -> list[Rate
             was fixed in advance.
         grouped: whether the units are groups. No condition then selects independent draws.
     """
-    if risk._condition == "label" and grouped:
-        return [Rate(name, label) for label in risk._class_costs for name in _JOINT_WITH_CLASS]
-    if risk._condition in (None, "label"):
-        return [Rate(label=label) for label in risk._class_costs] or [Rate()]
+    if risk.by_class and grouped:
+        return [Rate(name, label) for label in risk.class_costs for name in _JOINT_WITH_CLASS]
+    if not risk.selects:
+        return [Rate(label=label) for label in risk.class_costs] or [Rate()]
     names = ["selected_and_wrong", "not_selected_and_right"]
     if by_selection and not grouped:
         names = ["error_if_selected"] + ["not_selected"] * (risk.lead is not None)
-    return [Rate(name, None, next(iter(risk.classes), None), risk.lead) for name in names]
+    return [Rate(name, None, risk.predicted, risk.lead) for name in names]
 
 
 def combined(risk: Risk, rates: Sequence[Rate], values: Sequence[Any]) -> tuple[Any, Any]:
@@ -177,7 +201,7 @@ def combined(risk: Risk, rates: Sequence[Rate], values: Sequence[Any]) -> tuple[
     An upper bound is never 0, so there is no 0/0.
     """
     if not rates[0].selects:
-        costs = list(risk._class_costs.values()) or [1]
+        costs = list(risk.class_costs.values()) or [1]
         if rates[0].others is not None:
             values = list(map(_wrong_share, values[::2], values[1::2]))
         return sum(cost * value for cost, value in zip(costs, values, strict=True)), None
@@ -194,7 +218,7 @@ def _wrong_share(wrong: Any, not_right: Any) -> Any:
 
 def require_in_sample(risk: Risk) -> None:
     """Refuses, for votes with a heldout mask, a condition that the whole vote decides."""
-    if risk._condition in ("prediction", "lead"):
+    if risk.selects:
         raise ValueError(
             f"{risk.name} cannot be bounded out of bag, since voters that saw a row take part in "
             "selecting it: count rows that no voter saw, with no heldout mask"
@@ -206,11 +230,25 @@ def checked_risk(risk: Any) -> Risk:
     if not isinstance(risk, Risk | None):
         raise TypeError(f"risk must come from a call such as risks.class_error(1), got {risk!r}")
     risk = risk or ERROR
-    if (risk.lead is not None) != (risk._condition == "lead"):
+    if (risk.lead is not None) != risk.abstains:
         raise ValueError(f"only selective_error takes a lead, and it needs one, got {risk!r}")
     if risk.lead is not None and not _LEAST_LEAD <= risk.lead <= 1:
         raise ValueError(f"lead must be between {_LEAST_LEAD:g} and 1, got {risk.lead}")
     return risk
+
+
+def asked_risks(risk: Any) -> tuple[Risk, ...]:
+    """One risk or a list of them, as a tuple."""
+    risks = tuple(map(checked_risk, risk if isinstance(risk, list | tuple) else [risk]))
+    if not risks:
+        raise ValueError("risk is an empty list: give one risk or more")
+    return risks
+
+
+def require_error_rate(risks: Sequence[Risk], what: str) -> None:
+    if tuple(risks) != (ERROR,):
+        names = listed(risk.name for risk in risks)
+        raise ValueError(f"only the error rate alone can be bounded {what}, and not {names}")
 
 
 def plain_label(value: Any) -> Label:

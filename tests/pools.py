@@ -43,5 +43,5 @@ def case(shared, name):
 def arrays(votes):
     """The same votes as the pure functions take them: (outputs, labels, n_classes)."""
     if votes.kind == "real":
-        return votes._values, 2 * votes._labels.astype(int) - 1, None
-    return votes._read(slice(None)), votes._labels, votes.n_classes
+        return votes.values, 2 * votes.labels.astype(int) - 1, None
+    return votes.read(slice(None)), votes.labels, votes.n_classes

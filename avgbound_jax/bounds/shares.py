@@ -88,8 +88,9 @@ def certify_plan(has_weights: bool, out_of_bag: bool, risk: Risk = ERROR) -> str
         return "certify_out_of_bag" if has_weights else "chebyshev_cantelli"
     if not has_weights:
         return "prior"
-    by_condition = {"prediction": "certify_counts", "lead": "averaging"}
-    return by_condition.get(risk._condition or "", "certify")
+    if risk.predicted is not None:
+        return "certify_counts"
+    return "averaging" if risk.abstains else "certify"
 
 
 def _divide(weights: Mapping[Choice, float]) -> dict[Choice, float]:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from avgbound_jax.certificates.evidence import Evidence
     from avgbound_jax.certificates.given import certify, certify_path
     from avgbound_jax.certificates.learning import certify_learned, learn
+    from avgbound_jax.certificates.methods.linear import LinearVotes, linear_predict, linear_votes
     from avgbound_jax.certificates.refutation import check_bound
     from avgbound_jax.certificates.traced import certified_bound, learn_vote
     from avgbound_jax.certificates.votes.ballots import Votes
@@ -33,6 +34,5 @@ if TYPE_CHECKING:
         real_votes,
         soft_votes,
     )
-    from avgbound_jax.certificates.votes.linear import LinearVotes, linear_predict, linear_votes
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

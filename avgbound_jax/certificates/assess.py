@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,77 +13,27 @@ from avgbound_jax.certificates.evidence import Copies, Count, Evidence, Part
 from avgbound_jax.certificates.methods import METHODS
 from avgbound_jax.certificates.methods.method import Block, Claim, Method
 from avgbound_jax.certificates.numerics import rounded_up
-from avgbound_jax.certificates.votes.ballots import Rows, Sums, Votes, tally
+from avgbound_jax.certificates.votes.ballots import (
+    AnyVotes,
+    Rows,
+    Sums,
+    Votes,
+    tally,
+    with_classes,  # noqa: F401
+)
 from avgbound_jax.certificates.votes.units import copied_rows, units
 from avgbound_jax.risks import (
     ERROR,
     Risk,
-    checked_risk,
+    asked_risks,  # noqa: F401
     combined,
-    listed,
     rates_of,
-    require_in_sample,
 )
-
-
-def asked_risks(risk: Any) -> tuple[Risk, ...]:
-    """One risk or a list of them, as a tuple."""
-    risks = tuple(map(checked_risk, risk if isinstance(risk, list | tuple) else [risk]))
-    if not risks:
-        raise ValueError("risk is an empty list: give one risk or more")
-    return risks
 
 
 def as_asked(results: Sequence[Any], risk: Any) -> Any:
     """A tuple of results for a list of risks, and the one result otherwise."""
     return tuple(results) if isinstance(risk, list | tuple) else results[0]
-
-
-def require_error_rate(risks: Sequence[Risk], what: str) -> None:
-    if tuple(risks) != (ERROR,):
-        names = listed(risk.name for risk in risks)
-        raise ValueError(f"only the error rate alone can be bounded {what}, and not {names}")
-
-
-def resolved(risks: Sequence[Risk], votes: Votes) -> tuple[Risk, ...]:
-    """The risks with all their classes named, once these votes are known to allow them."""
-    for risk in risks:
-        if votes.heldout is not None:
-            require_in_sample(risk)
-        if risk.from_rows and votes._groups is not None:
-            raise ValueError(
-                f"with groups, {risk.name} needs its classes stated, because its shares of delta "
-                "must not depend on the labels: pass the list of classes"
-            )
-        if not risk.from_rows:
-            _check_classes(risk, votes)
-    return tuple(with_classes(risk, votes) for risk in risks)
-
-
-def with_classes(risk: Risk, votes: Votes) -> Risk:
-    if not risk.from_rows:
-        return risk
-    names: list[Any] = votes._spelled
-    return dataclasses.replace(risk, classes=tuple(names[c] for c in np.unique(votes._labels)))
-
-
-def _check_classes(risk: Risk, votes: Votes) -> None:
-    """A class that never occurs has the bound 1, but one that must be a slip is refused."""
-    names = votes._spelled
-    for label in risk.classes:
-        if names.count(label) == 1:
-            continue
-        shown = ", ".join(repr(name) for name in names[:8] if name is not None)
-        problem = f"{risk.name} names the class {label!r}, and the votes' classes are {shown}"
-        problem += ", ..." * (len(names) > 8)
-        complete = votes.kind != "hard" and None not in names
-        if complete or _loosely(label) in map(_loosely, names):
-            raise ValueError(f"{problem}: give one of them, in the same type and spelling")
-        warnings.warn(f"{problem}: a class with no row has the bound 1", stacklevel=4)
-
-
-def _loosely(label: Any) -> str:
-    return str(label).strip().casefold().removesuffix(".0")
 
 
 SUM_ROUNDING = 1 + 1e-12
@@ -150,7 +99,7 @@ def count_pool(
         if rows is not None and not len(rows):
             return {}
         is_whole = claim.rate.counted_class is None and counted is None
-        votes = votes if is_whole or rows is None else votes._only(rows)
+        votes = votes if is_whole or rows is None else votes.only(rows)
     return _merged(count(votes, claim.prior, claim.rate) for count in counters)
 
 
@@ -206,7 +155,7 @@ def certificate(
     )
 
 
-def other_rows(votes: Votes, spent: Integers | None) -> Integers | None:
+def other_rows(votes: AnyVotes, spent: Integers | None) -> Integers | None:
     return None if spent is None else np.delete(np.arange(votes.n_rows), spent)
 
 
@@ -229,7 +178,7 @@ def learned_certificate(
         parts = [assess(x.claim, _own_method(x), votes, counted) for x in found.parts]
         distinct = certificate(found._replace(parts=parts), *sample, **details)
         usual = larger(usual, distinct, Copies(rows=copies))
-    return dataclasses.replace(usual, waived=votes._screened.waived)
+    return dataclasses.replace(usual, waived=votes.screened.waived)
 
 
 def assess(

@@ -111,6 +111,12 @@ class Certificate(ComparedByValue):
     copies: Copies | None = dataclasses.field(default=None, repr=False)
 
     @property
+    def voters(self) -> str:
+        """What the certificate is for: a finite "pool", "linear" voters or one "network"."""
+        method = METHODS.get(self.method) or METHODS.get(self.plan)
+        return "pool" if method is None else method.voters
+
+    @property
     def sample_risk(self) -> float:
         """The risk on the counted units; NaN if none of them meets its condition."""
         if not self.parts:

@@ -14,17 +14,15 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from avgbound_jax._types import Floats, Integers, Mask
-from avgbound_jax.bounds import shares
 from avgbound_jax.certificates import assess, inputs
 from avgbound_jax.certificates import evidence as wording
 from avgbound_jax.certificates.certificate import METHOD, Certificate, ThresholdSearch
 from avgbound_jax.certificates.curve import selective_curve
 from avgbound_jax.certificates.evidence import Copies, Evidence, Part
 from avgbound_jax.certificates.given import certify
-from avgbound_jax.certificates.methods.method import Claim, counted_bound
+from avgbound_jax.certificates.methods.method import counted_bound
 from avgbound_jax.certificates.numerics import SLACK, _boundary, _kl, rounded_up
-from avgbound_jax.certificates.replay import digest
-from avgbound_jax.certificates.votes.ballots import Votes, leads, one_batch
+from avgbound_jax.certificates.votes.ballots import ALL_ROWS, Votes, one_batch
 from avgbound_jax.certificates.votes.doubts import Waive, screen
 from avgbound_jax.certificates.votes.units import copied_rows, counted_rows, units
 from avgbound_jax.risks import LEAD_SLACK, Risk
@@ -35,7 +33,7 @@ class Units:
 
     def __init__(self, votes: Votes, counted: Integers | None = None) -> None:
         self.grouped = votes.n_groups is not None
-        self.row_weights = units(votes, None, counted)[0]._row_weights
+        self.row_weights = units(votes, None, counted)[0].row_weights
         if counted is not None and not self.grouped:
             self.row_weights = np.bincount(counted, minlength=votes.n_rows).astype(float)
         self.count = votes.n_rows if self.row_weights is None else round(self.row_weights.sum())
@@ -152,24 +150,24 @@ def find_threshold(
     target, delta = inputs.fraction("target", target), inputs.fraction("delta", delta)
     if procedure not in PROCEDURES:
         raise ValueError(f"procedure must be one of {(*PROCEDURES,)}, got {procedure!r}")
-    assess.resolved([risk], votes)
+    votes.checked_risks([risk])
     tried = _checked_leads(leads, risk, weights)
-    p = q = inputs.prior(votes._by_voter("prior", prior), votes.n_voters)
+    claim = dataclasses.replace(votes.claim(weights, prior, delta, risk), plan=METHOD)
     if weights is not None:
         curve = selective_curve(votes, weights, tried, prior=prior, delta=delta)
         if (met := curve.bounds <= target).any():
             risk = dataclasses.replace(risk, lead=float(tried[met][0]))
             return certify(votes, weights, prior=prior, delta=delta, risk=risk)
-        q, procedure = inputs.weights(votes._by_voter("weights", weights), p), "averaging"
-    claim, error = Claim(shares.CURRENT, METHOD, delta, p, q), votes.error(q)
-    evidence = Evidence(loss=1.0, divergence=0.0, share=delta, digest=digest(q))
+        procedure = "averaging"
+    error = votes.error(claim.weights)
+    evidence = Evidence(loss=1.0, divergence=0.0, share=delta, **claim.record)
     vacuous = assess.Candidate(1.0, METHOD, claim, evidence, error, 0)
     sample = votes.n_rows, votes.fingerprint(), error, votes.n_groups
     nothing = dataclasses.replace(
         assess.certificate(assess.Assessment(risk, [vacuous], delta), *sample),
         parts=None,
         search=ThresholdSearch(target=target, leads=(*tried.tolist(),), procedure=procedure),
-        waived=votes._screened.waived,
+        waived=votes.screened.waived,
     )
     return nothing if weights is not None else _tested(nothing, votes)
 
@@ -228,11 +226,10 @@ def _tested(cert: Certificate, votes: Votes) -> Certificate:
 def _outcomes(votes: Votes, weights: Floats, risk: Risk) -> tuple[Floats, Mask]:
     """Each row's lead, and whether it is an error if it is selected."""
     if not risk.classes:
-        errs = votes._map(lambda rows: votes._errs(votes._rivals(rows, weights)))
-        return votes._map(lambda rows: votes._top_leads(rows, weights)), errs
-    if (code := votes._code(risk.classes[0])) < 0:  # No row has that class, so none can pass.
+        return votes.top_leads(ALL_ROWS, weights), votes.leads(ALL_ROWS, weights) <= votes.tolerance
+    if (code := votes.code(risk.classes[0])) < 0:  # No row has that class, so none can pass.
         return np.zeros(votes.n_rows), np.ones(votes.n_rows, bool)
-    return votes._map(lambda rows: votes._leads_of(code, rows, weights)), votes._labels != code
+    return votes.leads(ALL_ROWS, weights, code), votes.labels != code
 
 
 def _checked_risk(risk: Risk | None, weights: ArrayLike | None) -> Risk:
@@ -338,8 +335,8 @@ def bound_difference(
     """
     delta = inputs.fraction("delta", delta)
     _require_same_rows(one_batch(first), one_batch(second))
-    first_errs = _true_leads(first, "first_prior", first_prior) <= first._tolerance
-    second_errs = _true_leads(second, "second_prior", second_prior) < -second._tolerance
+    first_errs = _true_leads(first, "first_prior", first_prior) <= first.tolerance
+    second_errs = _true_leads(second, "second_prior", second_prior) < -second.tolerance
     units = Units(first)
     counts = [Units(v, rows) for v in (first, second) for rows in counted_rows(screen(v, waive))]
     worse, better = first_errs & ~second_errs, second_errs & ~first_errs
@@ -354,9 +351,9 @@ def bound_difference(
 
 
 def _true_leads(votes: Votes, name: str, prior: ArrayLike | None) -> Floats:
-    masses = np.ones(votes.n_voters) if prior is None else votes._by_voter(name, prior)
-    weights = inputs.distribution(name, masses, votes.n_voters)
-    return votes._map(lambda rows: leads(votes._rivals(rows, weights)))
+    masses = np.ones(votes.n_voters) if prior is None else prior
+    masses = inputs.by_voter(name, masses, votes.voter_names)
+    return votes.leads(ALL_ROWS, inputs.distribution(name, masses, votes.n_voters))
 
 
 def _require_same_rows(first: Votes, second: Votes) -> None:
@@ -367,14 +364,14 @@ def _require_same_rows(first: Votes, second: Votes) -> None:
             f"first and second must be on the same rows, got {first.n_rows} and {second.n_rows}"
         )
     # The two may number or spell their classes differently, but must match them one to one.
-    pairs = np.unique(np.stack([first._labels, second._labels], 1), axis=0)
+    pairs = np.unique(np.stack([first.labels, second.labels], 1), axis=0)
     ours, theirs = (
-        [v._spelled[c] for c in codes] for v, codes in zip((first, second), pairs.T, strict=True)
+        [v.classes[c] for c in codes] for v, codes in zip((first, second), pairs.T, strict=True)
     )
     swapped = ours != theirs and {*ours} == {*theirs}
     if swapped or min(len({*ours}), len({*theirs})) < len(pairs):
         raise ValueError("first and second differ in their labels: give the same rows in one order")
-    if np.any(first._groups != second._groups):
+    if np.any(first.groups != second.groups):
         raise ValueError("first and second differ in their groups: give both the same groups")
 
 

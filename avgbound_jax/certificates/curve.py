@@ -11,7 +11,7 @@ from avgbound_jax.certificates import assess, inputs
 from avgbound_jax.certificates.methods import averaging
 from avgbound_jax.certificates.methods.method import Claim
 from avgbound_jax.certificates.numerics import rounded_up
-from avgbound_jax.certificates.votes.ballots import Votes, one_batch
+from avgbound_jax.certificates.votes.ballots import ALL_ROWS, Votes, one_batch
 from avgbound_jax.certificates.votes.doubts import Waive, screen
 from avgbound_jax.certificates.votes.units import counted_rows, units
 from avgbound_jax.risks import LEAD_SLACK, Risk, checked_risk, combined, rates_of
@@ -72,16 +72,13 @@ def selective_curve(
     votes, delta = screen(one_batch(votes), waive), inputs.fraction("delta", delta)
     if weights is None:
         raise ValueError("selective_curve needs weights; for the prior's own vote, give the prior")
-    p = inputs.prior(votes._by_voter("prior", prior), votes.n_voters)
-    q = inputs.weights(votes._by_voter("weights", weights), p)
     leads = np.arange(1, 101) / 100 if leads is None else inputs.numbers("leads", leads)
     if leads.ndim != 1 or not leads.size:
         raise ValueError(f"leads must be a list of one number or more, got shape {leads.shape}")
     leads = leads.astype(np.float64)
     risks = [checked_risk(Risk("selective_error", lead=float(lead))) for lead in leads]
-    assess.resolved(risks[:1], votes)
-    plan = shares.certify_plan(True, False, risks[0])
-    claim = assess.part_claims(Claim(shares.CURRENT, plan, delta, p, q), risks[0])[0]
+    (first,) = votes.checked_risks(risks[:1])
+    claim = assess.part_claims(votes.claim(weights, prior, delta, first), first)[0]
     counts = [_loss_bounds(claim, votes, rows) for rows in counted_rows(votes)]
 
     def at(risk: Risk, uppers: Floats) -> tuple[float, float]:
@@ -92,7 +89,9 @@ def selective_curve(
     found = np.array([[at(risk, uppers) for risk in risks] for uppers in counts])
     bounds = np.minimum(found[..., 0].max(0) * assess.SUM_ROUNDING, 1)
     answered = found[..., 1].min(0)
-    return SelectiveCurve(leads, bounds, answered, *_sample_figures(votes, q, leads), delta)
+    return SelectiveCurve(
+        leads, bounds, answered, *_sample_figures(votes, claim.weights, leads), delta
+    )
 
 
 def _loss_bounds(claim: Claim, votes: Votes, rows: Integers | None) -> Floats:
@@ -109,9 +108,9 @@ def _loss_bounds(claim: Claim, votes: Votes, rows: Integers | None) -> Floats:
 
 
 def _sample_figures(votes: Votes, weights: Floats, leads: Floats) -> tuple[Floats, Floats]:
-    top = votes._map(lambda rows: votes._top_leads(rows, weights))
-    wrong = votes._map(lambda rows: votes._errs(votes._rivals(rows, weights)))
-    each = units(votes, None, None)[0]._row_weights
+    top = votes.top_leads(ALL_ROWS, weights)
+    wrong = votes.leads(ALL_ROWS, weights) <= votes.tolerance
+    each = units(votes, None, None)[0].row_weights
     figures = [
         [np.average(rows, weights=each) for rows in (answers & wrong, answers)]
         for answers in (top >= lead - LEAD_SLACK for lead in leads)

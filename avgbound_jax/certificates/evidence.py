@@ -229,7 +229,7 @@ def assumptions(risk: Risk, every_lead: bool, grouped: bool = False) -> list[str
         return [
             "The classes were read from these rows, so it says nothing of a class that they lack."
         ]
-    if risk._condition == "label":
+    if risk.by_class:
         return ["The groups must not have been drawn class by class."] * grouped
     notes = ["The rows must not have been drawn class by class."]
     if every_lead and risk.lead is not None:

@@ -11,25 +11,30 @@ from numpy.typing import ArrayLike
 
 from avgbound_jax._doubts import waivers
 from avgbound_jax._types import Floats
-from avgbound_jax.bounds import shares
 from avgbound_jax.certificates import assess, inputs
 from avgbound_jax.certificates.certificate import Certificate
 from avgbound_jax.certificates.evidence import Copies
 from avgbound_jax.certificates.methods import paid_for
-from avgbound_jax.certificates.methods.linear_averaging import linear_claim
 from avgbound_jax.certificates.methods.method import Claim, Method
 from avgbound_jax.certificates.methods.stand_in import StandInRows, with_stand_in, with_unlabelled
-from avgbound_jax.certificates.replay import Fingerprint, digest
-from avgbound_jax.certificates.votes.ballots import Sums, Votes, add, batches, one_batch
+from avgbound_jax.certificates.replay import Fingerprint
+from avgbound_jax.certificates.votes.ballots import (
+    AnyVotes,
+    Sums,
+    Votes,
+    add,
+    batches,
+    is_pool,
+    one_batch,
+)
 from avgbound_jax.certificates.votes.doubts import Waive, screen
-from avgbound_jax.certificates.votes.linear import LinearVotes
 from avgbound_jax.certificates.votes.units import copied_rows, require_ungrouped, some_columns
 from avgbound_jax.certificates.votes.unlabelled import (
     require_other_rows,
     unlabelled_votes,
     without_rows,
 )
-from avgbound_jax.risks import ERROR, Rate, Risk
+from avgbound_jax.risks import ERROR, Rate, Risk, asked_risks, require_error_rate
 
 
 class _CertifyOptions(TypedDict, total=False):
@@ -41,7 +46,7 @@ class _CertifyOptions(TypedDict, total=False):
 
 @overload
 def certify(
-    votes: Votes | Iterable[Votes] | LinearVotes,
+    votes: AnyVotes | Iterable[Votes],
     weights: Any = None,
     *,
     risk: Sequence[Risk],
@@ -49,14 +54,14 @@ def certify(
 ) -> tuple[Certificate, ...]: ...
 @overload
 def certify(
-    votes: Votes | Iterable[Votes] | LinearVotes,
+    votes: AnyVotes | Iterable[Votes],
     weights: Any = None,
     *,
     risk: Risk | None = None,
     **options: Unpack[_CertifyOptions],
 ) -> Certificate: ...
 def certify(
-    votes: Votes | Iterable[Votes] | LinearVotes,
+    votes: AnyVotes | Iterable[Votes],
     weights: Any = None,
     *,
     prior: ArrayLike | None = None,
@@ -101,42 +106,29 @@ def certify(
     >>> round(certify(votes).bound, 4)
     0.1637
     """
-    delta, risks = inputs.fraction("delta", delta), assess.asked_risks(risk)
+    delta, risks = inputs.fraction("delta", delta), asked_risks(risk)
+    whole = isinstance(votes, AnyVotes)
     if unlabelled is not None:
-        if not (isinstance(votes, Votes) and votes.heldout is None):
+        if not is_pool(votes) or one_batch(votes).heldout is not None:
             raise ValueError(
                 "unlabelled needs hard, soft or real votes in one piece, with no heldout mask"
             )
-        assess.require_error_rate(risks, "with unlabelled rows")
-        require_ungrouped(votes, "a bound from unlabelled rows")
-    if isinstance(votes, LinearVotes):
-        if prior is not None:
-            raise ValueError("linear votes have the prior N(0, I): scale the features instead")
-        assess.require_error_rate(risks, "for linear votes")
-        return assess.as_asked(
-            [certify_claim(linear_claim(votes, weights, delta), screen(votes, waive))], risk
-        )
-    if not isinstance(votes, Votes) and any(each.from_rows for each in risks):
+        require_error_rate(risks, "with unlabelled rows")
+        require_ungrouped(one_batch(votes), "a bound from unlabelled rows")
+    if not whole and any(each.from_rows for each in risks):
         raise ValueError("with batches, balanced_error needs its list of classes")
-    stream = (screen(batch, waive, whole=isinstance(votes, Votes)) for batch in batches(votes))
-    first = next(stream)
-    p = inputs.prior(first._by_voter("prior", prior), first.n_voters)
-    q = p if weights is None else inputs.weights(first._by_voter("weights", weights), p)
-    out_of_bag, claims, further = first.heldout is not None, [], None
-    for each in assess.resolved(risks, first):
-        plan = shares.certify_plan(weights is not None, out_of_bag, each)
-        claim = Claim(shares.CURRENT, plan, delta, p, q, grouped=first.n_groups is not None)
-        if unlabelled is not None and weights is not None:  # The prior's vote needs no stand-in.
-            further = screen(unlabelled_votes(unlabelled, first), first._screened.waived)
-            claim = _with_unlabelled(claim, first, further)
-        claims.append((each, claim))
-    stream = itertools.chain([first], stream)
-    found = _certify(claims, stream, further, digest=digest(q), out_of_bag=out_of_bag)
+    stream = (screen(batch, waive, whole=whole) for batch in batches(votes))
+    first, further = next(stream), None
+    claims = [(x, first.claim(weights, prior, delta, x)) for x in first.checked_risks(risks)]
+    if unlabelled is not None and weights is not None:  # The prior's vote needs no stand-in.
+        further = screen(unlabelled_votes(unlabelled, first), first.screened.waived)
+        claims = [(ERROR, _with_unlabelled(claims[0][1], first, further))]
+    found = _certify(claims, itertools.chain([first], stream), further, **claims[0][1].record)
     return assess.as_asked(found, risk)
 
 
 def certify_claim(
-    claim: Claim, votes: Any, unlabelled: Votes | None = None, **details: Any
+    claim: Claim, votes: AnyVotes, unlabelled: Votes | None = None, **details: Any
 ) -> Certificate:
     """The lowest bound on the error that the plan pays for. `details` go into its evidence."""
     return _certify([(ERROR, claim)], [votes], unlabelled, **details)[0]
@@ -144,7 +136,7 @@ def certify_claim(
 
 def _certify(
     claims: Sequence[tuple[Risk, Claim]],
-    stream: Iterable[Any],
+    stream: Iterable[AnyVotes],
     unlabelled: Votes | None,
     **details: Any,
 ) -> list[Certificate]:
@@ -157,13 +149,13 @@ def _certify(
     waived, has_copies = waivers(), False
     with ThreadPoolExecutor(1) as hasher:
         for batch in stream:
-            hashed = hasher.submit(batch._add_to, fingerprint)
+            hashed = hasher.submit(batch.add_to, fingerprint)
             for place, part in enumerate(flat):
                 sums = assess.count_pool(part, _methods(part), batch)
                 sums |= assess.count_rows(part, _methods(part), batch)
                 totals[place] = add(filter(None, [totals[place], sums]))
-            waived = waivers(waived, batch._screened.waived)
-            has_copies |= batch._screened.twins is not None
+            waived = waivers(waived, batch.screened.waived)
+            has_copies |= batch.screened.twins is not None
             n_rows += batch.n_rows
             n_errors += 0 if counts_errors else round(batch.error(vote.weights) * batch.n_rows)
             hashed.result()
@@ -243,7 +235,7 @@ def certify_path(
     1
     """
     votes = screen(one_batch(votes), waive)
-    weights = votes._by_voter("weights", weights)
+    weights = inputs.by_voter("weights", weights, votes.voter_names)
     stack = None if isinstance(weights, tuple) else inputs.numbers("weights", weights)
     if stack is None or stack.ndim != 2 or not len(stack):
         raise ValueError("weights must be an array of shape (votes, voters), such as path.weights")

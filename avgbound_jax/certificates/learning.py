@@ -15,20 +15,18 @@ from avgbound_jax.certificates import replay as draws
 from avgbound_jax.certificates.certificate import Certificate
 from avgbound_jax.certificates.methods import METHODS, paid_for
 from avgbound_jax.certificates.methods.method import Claim, Method
-from avgbound_jax.certificates.search.classifier import learn_linear
 from avgbound_jax.certificates.search.proposals import checked_keys
 from avgbound_jax.certificates.search.sample import HostSearch, emphasised, learned_prior
 from avgbound_jax.certificates.traced import LearnedVote, learn_plan, rows_for_prior
-from avgbound_jax.certificates.votes.ballots import Sums, Votes, one_batch
+from avgbound_jax.certificates.votes.ballots import AnyVotes, Sums, Votes, one_batch
 from avgbound_jax.certificates.votes.doubts import Waive, screen
-from avgbound_jax.certificates.votes.linear import LinearVotes
 from avgbound_jax.certificates.votes.units import (
     columns_digest,
     require_ungrouped,
     some_columns,
     some_units,
 )
-from avgbound_jax.risks import ERROR, Risk
+from avgbound_jax.risks import ERROR, Risk, asked_risks, require_error_rate
 
 
 class _LearnOptions(TypedDict, total=False):
@@ -42,7 +40,7 @@ class _LearnOptions(TypedDict, total=False):
 @overload
 def learn(
     key: jax.Array,
-    votes: Votes | LinearVotes,
+    votes: AnyVotes,
     *,
     risk: Sequence[Risk],
     **options: Unpack[_LearnOptions],
@@ -50,14 +48,14 @@ def learn(
 @overload
 def learn(
     key: jax.Array,
-    votes: Votes | LinearVotes,
+    votes: AnyVotes,
     *,
     risk: Risk | None = None,
     **options: Unpack[_LearnOptions],
 ) -> Certificate: ...
 def learn(
     key: jax.Array,
-    votes: Votes | LinearVotes,
+    votes: AnyVotes,
     *,
     prior: ArrayLike | None = None,
     delta: float = 0.05,
@@ -99,32 +97,29 @@ def learn(
     ([0.0, 1.0, 0.0], 0.04)
     """
     inputs.require_concrete(key)
-    if not isinstance(votes, LinearVotes):
-        votes = screen(one_batch(votes), waive)
-        return _learn_finite(key, votes, prior, delta, method, prior_fraction, risk=risk)
+    risks, delta = asked_risks(risk), inputs.fraction("delta", delta)
+    if not isinstance(votes, AnyVotes) or (search := votes.own_search()) is None:
+        pool = screen(one_batch(votes), waive)
+        terms = pool.claim(None, prior, delta, ERROR)
+        found = _learn_pool(key, pool, terms, pool.checked_risks(risks), method, prior_fraction)
+        return assess.as_asked(found, risk)
     checked_keys(key)
     if any(option is not None for option in (prior, method, prior_fraction)):
-        raise ValueError("linear votes take no prior, method or prior_fraction")
-    assess.require_error_rate(assess.asked_risks(risk), "for linear votes")
-    return assess.as_asked(
-        [learn_linear(screen(votes, waive), inputs.fraction("delta", delta))], risk
-    )
+        raise ValueError(f"{votes.kind} votes take no prior, method or prior_fraction")
+    require_error_rate(risks, f"for {votes.kind} votes")
+    return assess.as_asked([search(screen(votes, waive), delta)], risk)
 
 
-def _learn_finite(
+def _learn_pool(
     key: jax.Array,
     votes: Votes,
-    prior: ArrayLike | None,
-    delta: float,
+    terms: Claim,
+    risks: Sequence[Risk],
     method: str | None,
     prior_fraction: float | None,
-    risk: Risk | Sequence[Risk] | None,
-) -> Any:
-    delta = inputs.fraction("delta", delta)
-    p = inputs.prior(votes._by_voter("prior", prior), votes.n_voters)
+) -> list[Certificate]:
     plan = learn_plan(method, votes.heldout is not None, prior_fraction is not None)
-    risks = assess.resolved(assess.asked_risks(risk), votes)
-    terms = Claim(shares.CURRENT, plan, delta, p, p, grouped=votes.n_groups is not None)
+    terms = dataclasses.replace(terms, plan=plan)
     methods = _methods(terms, method, risks)
     # The search runs in float32, so that the caller's JAX setting changes nothing.
     with jax.enable_x64(False), serial_blas():
@@ -136,7 +131,7 @@ def _learn_finite(
             fraction = inputs.fraction("prior_fraction", prior_fraction)
             count = rows_for_prior(fraction, votes.n_groups or votes.n_rows)
             spent = some_units(votes, draws.spelled(*keys[1:]), count)
-            p = learned_prior(votes, spent, p, rng, risks)
+            p = learned_prior(votes, spent, terms.prior, rng, risks)
             terms = dataclasses.replace(terms, prior=p, weights=p)
         counted = assess.other_rows(votes, spent)
         searches = [
@@ -144,10 +139,7 @@ def _learn_finite(
         ]
         found = _assessments(terms, risks, methods, searches, votes)
         best = min(found, key=lambda each: sum(one.bounds[0] for one in each))
-    spelled = draws.spelled(*keys[1:])
-    return assess.as_asked(
-        [assess.learned_certificate(x, votes, spent, spelled) for x in best], risk
-    )
+    return [assess.learned_certificate(x, votes, spent, draws.spelled(*keys[1:])) for x in best]
 
 
 def _methods(terms: Claim, name: str | None, risks: Sequence[Risk]) -> list[Method]:

@@ -127,8 +127,8 @@ def _risk_bound(
         found = _lowest_bound(some, *terms)
         return found._replace(bound=jnp.where(mask.any(), found.bound, 1))
 
-    if risk._condition == "label":
-        stacked = jax.lax.map(of_class, jnp.array([float(c) for c in risk._class_costs], p.dtype))
+    if risk.by_class:
+        stacked = jax.lax.map(of_class, jnp.array([float(c) for c in risk.class_costs], p.dtype))
         first, bounds = jax.tree.map(lambda leaf: leaf[0], stacked), list(stacked.bound)
     else:
         parts = [_lowest_bound(dataclasses.replace(data, rate=rate), *terms) for rate in rates]

@@ -99,7 +99,7 @@ def counted(
     if is_a(model, "xgboost", "Booster") and not is_a(X, "xgboost", "DMatrix"):
         notes += ["Only NaN was read as missing; pass a DMatrix if the Booster expects otherwise."]
     notes += [] if "leaks" in waived else check_unseen(model, X, labels)
-    return dataclasses.replace(votes, _screened=screened), notes
+    return dataclasses.replace(votes, screened=screened), notes
 
 
 def _screened(
@@ -200,12 +200,12 @@ def certify_model(
     if rows == "unseen" and (classes := getattr(model, "classes_", None)) is not None:
         goal = goal.over(list(classes))
     if isinstance(found, Votes):
-        made = goal.certify(found._with(groups=groups), delta=delta)
+        made = goal.certify(found.having(groups=groups), delta=delta)
     elif goal.is_plain and groups is None:
         made = (found.certificate(delta),)
     else:
         votes, weights = found.whole()
-        made = goal.certify(votes._with(groups=groups), prior=weights, delta=delta)
+        made = goal.certify(votes.having(groups=groups), prior=weights, delta=delta)
     made = tuple(dataclasses.replace(cert, caveats=(*cert.caveats, *notes)) for cert in made)
     return made if isinstance(risk, list | tuple) else made[0]
 
@@ -246,6 +246,6 @@ def model_votes(
     waived = waivers(waive, None if check_leaks else "leaks")
     found, _ = counted(model, X, labels, rows, unlabelled, refit, waived, groups, goal)
     if isinstance(found, Votes):
-        return unseen_votes(model, X, labels, found._with(groups=groups))
+        return unseen_votes(model, X, labels, found.having(groups=groups))
     votes, weights = found.whole()
-    return ModelVotes(votes._with(groups=groups), weights)
+    return ModelVotes(votes.having(groups=groups), weights)

@@ -171,7 +171,7 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
             vote = plan.fit(source)
 
         self._voters, self._features = vote.voters, vote.features
-        self._screened = vote.votes._screened
+        self._screened = vote.votes.screened
         self.pool_ = _shown(vote.voters, is_frame(X))
         self.pool_classes_ = np.asarray(vote.classes)
         self.certified_rows_ = np.delete(np.arange(len(labels)), vote.spent)
@@ -259,7 +259,7 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
         classes = _all_classes(self.pool_classes_, self.classes_).tolist()
         groups = None if self._groups is None else self._groups[rows]
         votes = count_votes(self._voters, counted, places[rows], classes, groups)
-        return dataclasses.replace(votes, _screened=self._screened)
+        return dataclasses.replace(votes, screened=self._screened)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "certificate_")

@@ -41,7 +41,7 @@ class ModelAndStandIn(NamedTuple):
     rows: StandInRows
 
     def whole(self) -> ModelVotes:
-        votes = dataclasses.replace(self.votes, _unlabelled=self.unlabelled)
+        votes = dataclasses.replace(self.votes, unlabelled=self.unlabelled)
         return ModelVotes(votes, _MODEL.copy())
 
     def certificate(self, delta: float) -> Certificate:
@@ -83,9 +83,9 @@ def fit_stand_in(
         )
     classes = np.array(list({*pairs.flat, *labels.tolist()}), object)
     votes = hard_votes(pairs, labels, heldout=heldout, classes=classes)
-    others = dataclasses.replace(unlabelled_votes(unlabelled_pairs, votes), _screened=further)
+    others = dataclasses.replace(unlabelled_votes(unlabelled_pairs, votes), screened=further)
     screened = screened._replace(waived=further.waived)
-    return ModelAndStandIn(dataclasses.replace(votes, _screened=screened), others, rows)
+    return ModelAndStandIn(dataclasses.replace(votes, screened=screened), others, rows)
 
 
 def _refitter(model: Any) -> Refit:

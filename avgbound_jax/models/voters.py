@@ -82,8 +82,8 @@ class EnsembleRows:
                 )
         heldout = None if self.heldout is None else self.heldout[rows]
         votes = self.ensemble.votes(outputs, self.labels[rows], heldout)
-        votes = dataclasses.replace(votes, _screened=self.screened)
-        return votes._with(classes=self.ensemble.classes.tolist())
+        votes = dataclasses.replace(votes, screened=self.screened)
+        return votes.having(classes=self.ensemble.classes.tolist())
 
 
 def stack_rows(model: DeepEnsemble, X: Any, labels: NDArray[Any]) -> EnsembleRows:
@@ -112,9 +112,9 @@ def unseen_votes(model: Any, X: Any, labels: NDArray[Any], predicted: Votes) -> 
     own = predictions(model, X)
     if not distinct("predict", own) <= set(ensemble.classes.tolist()):
         raise ValueError(f"{type(model).__name__}.predict gives labels that its members do not")
-    rows = dataclasses.replace(rows, predicted=ensemble.codes(own), screened=predicted._screened)
+    rows = dataclasses.replace(rows, predicted=ensemble.codes(own), screened=predicted.screened)
     votes, weights = rows.whole()
-    votes = votes._with(groups=predicted._groups)
+    votes = votes.having(groups=predicted.groups)
     if isinstance(ensemble, Boosted) and votes.error(weights) > predicted.error() + _MANY_TIES:
         warnings.warn(
             f"the vote errs or ties on {votes.error(weights):.1%} of the rows, and predict errs on "
@@ -122,7 +122,7 @@ def unseen_votes(model: Any, X: Any, labels: NDArray[Any], predicted: Votes) -> 
             "certify_model certifies predict itself",
             stacklevel=3,
         )
-    return ModelVotes(dataclasses.replace(votes, _predicted=predicted), weights)
+    return ModelVotes(dataclasses.replace(votes, predicted=predicted), weights)
 
 
 def predict_vote(model: Any, X: Any, weights: ArrayLike) -> NDArray[Any]:

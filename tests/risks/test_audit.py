@@ -13,7 +13,7 @@ from avgbound_jax import risks
 from avgbound_jax.certificates.audit.verification import check_terms
 
 VOTES = pools.votes("two")
-GROUPED = VOTES._with(groups=np.arange(300) // 2)
+GROUPED = VOTES.having(groups=np.arange(300) // 2)
 COST = ab.certify(VOTES, pools.WEIGHTS, risk=risks.cost({0: 1, 1: 5}))
 FIXED = ab.certify(VOTES, risk=risks.selective_error(0.3))
 FITTED = ab.certify(VOTES, pools.WEIGHTS, risk=risks.selective_error(0.3))

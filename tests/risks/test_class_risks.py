@@ -45,10 +45,10 @@ def test_a_fixed_vote_has_clopper_pearson_on_each_class(risk, expected):
 @pytest.mark.parametrize("kind", ["many", "real"])
 def test_a_class_is_certified_as_its_rows_alone_would_be(kind, out_of_bag):
     votes = pools.votes(kind, out_of_bag, n_rows=1500)
-    rows = votes._labels == 1
+    rows = votes.labels == 1
     make = ab.real_votes if kind == "real" else ab.hard_votes
     heldout = votes.heldout[rows] if out_of_bag else None
-    alone = make(votes._values[rows], np.ones(rows.sum(), int), heldout=heldout)
+    alone = make(votes.values[rows], np.ones(rows.sum(), int), heldout=heldout)
     for weights in (pools.WEIGHTS, np.eye(12)[11]):
         cert = ab.certify(votes, weights, risk=risks.class_error(1))
         assert cert.bound == pytest.approx(ab.certify(alone, weights).bound)
@@ -87,7 +87,7 @@ def test_a_class_keeps_its_heldout_mask():
     heldout = rng.random(SAID.shape) < 0.37
     said = np.where(heldout, rng.integers(2, size=SAID.shape), LABELS[:, None])
     votes = ab.hard_votes(said, LABELS, heldout=heldout)
-    assert np.array_equal(votes._only(np.arange(5, 9)).heldout, heldout[5:9])
+    assert np.array_equal(votes.only(np.arange(5, 9)).heldout, heldout[5:9])
     for weights in (None, np.eye(12)[0]):
         assert ab.certify(votes, weights, risk=risks.class_error(1)).bound > 0.5
     assert ab.certify(ab.hard_votes(said, LABELS), risk=risks.class_error(1)).bound < 0.1

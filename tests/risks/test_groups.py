@@ -96,7 +96,7 @@ def test_pac_bayes_on_groups_of_copies_is_that_on_one_row_of_each(kind, out_of_b
     rows = np.random.default_rng(0).permutation(np.repeat(np.arange(1500), 1 + np.arange(1500) % 3))
     make = ab.real_votes if kind == "real" else ab.hard_votes
     heldout = votes.heldout[rows] if out_of_bag else None
-    grouped = make(votes._values[rows], votes._labels[rows], heldout=heldout, groups=rows)
+    grouped = make(votes.values[rows], votes.labels[rows], heldout=heldout, groups=rows)
     cert = ab.certify(grouped, pools.WEIGHTS**1.1)
     assert cert.bound == pytest.approx(ab.certify(votes, pools.WEIGHTS**1.1).bound)
     assert cert.bound < 1

@@ -63,7 +63,7 @@ def test_several_searches_draw_votes_only_once(monkeypatch):
     "method", ["prior", "single_voter", "occam", "drawn", "averaging", "tandem"]
 )
 def test_every_method_verifies_on_groups(method):
-    votes = VOTES._with(groups=np.arange(1000) // 2)
+    votes = VOTES.having(groups=np.arange(1000) // 2)
     asked = [risks.error(), risks.balanced_error([False, True]), risks.selective_error(0.1)]
     for cert in ab.learn(KEY, votes, method=method, risk=asked[: 2 + (method != "tandem")]):
         assert cert.method == method

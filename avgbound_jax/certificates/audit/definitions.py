@@ -1,13 +1,14 @@
 """The bounds' ingredients, written straight from their definitions, and how a certificate fails.
 
-They are slow and plain, and share no numerics with `certify` or `learn`.
+They are slow and plain, and share no numerics with `certify` or `learn`. SciPy's parts are named
+in full, so that its slow statistics load only when an audit runs.
 """
 
 import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from scipy import optimize, special, stats
+import scipy
 
 from avgbound_jax._types import Floats, Integers
 
@@ -38,8 +39,8 @@ def kl_bound(rate: float, nats: float, n_rows: int, toward: float = 1.0) -> floa
     if n_rows == 0:
         return toward
     rate, k = min(rate, 1), np.arange(n_rows + 1)
-    budget = max(nats + math.log(stats.binom.pmf(k, n_rows, k / n_rows).sum()), 0) / n_rows
-    return _root(lambda b: stats.entropy([rate, 1 - rate], [b, 1 - b]) - budget, rate, toward)
+    budget = max(nats + math.log(scipy.stats.binom.pmf(k, n_rows, k / n_rows).sum()), 0) / n_rows
+    return _root(lambda b: scipy.stats.entropy([rate, 1 - rate], [b, 1 - b]) - budget, rate, toward)
 
 
 def hoeffding_bound(rate: float, nats: float, n_units: int) -> float:
@@ -47,7 +48,9 @@ def hoeffding_bound(rate: float, nats: float, n_units: int) -> float:
     if n_units == 0:
         return 1.0
     sample = [rate, 1 - rate]
-    return _root(lambda b: n_units * special.rel_entr(sample, [b, 1 - b]).sum() - nats, rate, 1.0)
+    return _root(
+        lambda b: n_units * scipy.special.rel_entr(sample, [b, 1 - b]).sum() - nats, rate, 1.0
+    )
 
 
 def catoni_bound(rate: float, nats: float, n_rows: int, lambda_: float) -> float:
@@ -59,28 +62,30 @@ def binomial_bound(errors: int, n_rows: int, nats: float) -> float:
     if errors >= n_rows:
         return 1.0
     if nats < 50:
-        return float(stats.beta.isf(math.exp(-nats), errors + 1, n_rows - errors))
+        return float(scipy.stats.beta.isf(math.exp(-nats), errors + 1, n_rows - errors))
     k = np.arange(errors + 1)
     return _root(
-        lambda b: -special.logsumexp(stats.binom.logpmf(k, n_rows, b)) - nats, errors / n_rows, 1
+        lambda b: -scipy.special.logsumexp(scipy.stats.binom.logpmf(k, n_rows, b)) - nats,
+        errors / n_rows,
+        1,
     )
 
 
 def tuple_divergence(q: Floats, p: Floats, n_draws: int, concentration: float | None) -> float:
     """KL(Q^N‖urn), or KL(Q^N‖P^N) for no concentration."""
     if concentration is None:
-        return float(n_draws * stats.entropy(q, p))
+        return float(n_draws * scipy.stats.entropy(q, p))
     i = np.arange(n_draws)
-    nats = np.log(concentration + i).sum() - n_draws * stats.entropy(q)
+    nats = np.log(concentration + i).sum() - n_draws * scipy.stats.entropy(q)
     for weight, mass in zip(q[q > 0], p[q > 0], strict=True):
         j = i[: int(n_draws * weight + 12 * math.sqrt(n_draws * weight) + 30)]
-        nats -= special.bdtrc(j, n_draws, weight) @ np.log(concentration * mass + j)
+        nats -= scipy.special.bdtrc(j, n_draws, weight) @ np.log(concentration * mass + j)
     return float(nats)
 
 
 def log_multinomial(counts: Integers, chances: Floats) -> float:
-    orderings = special.gammaln(counts.sum() + 1) - special.gammaln(counts + 1).sum()
-    return float(orderings + special.xlogy(counts, chances).sum())
+    orderings = scipy.special.gammaln(counts.sum() + 1) - scipy.special.gammaln(counts + 1).sum()
+    return float(orderings + scipy.special.xlogy(counts, chances).sum())
 
 
 def log_count_prior(
@@ -89,15 +94,17 @@ def log_count_prior(
     """ln P(c) given N: a mixture of Dirichlet-multinomials."""
 
     def log_urn(balls: Floats, concentration: float) -> float:
-        rising = special.gammaln(counts[counts > 0] + balls) - special.gammaln(balls)
-        whole = special.gammaln(counts.sum() + concentration) - special.gammaln(concentration)
+        rising = scipy.special.gammaln(counts[counts > 0] + balls) - scipy.special.gammaln(balls)
+        whole = scipy.special.gammaln(counts.sum() + concentration) - scipy.special.gammaln(
+            concentration
+        )
         return log_multinomial(counts, np.ones(len(p))) + rising.sum() - whole
 
     logs = [
         log_multinomial(counts, p) if b is None else log_urn(b * p[counts > 0], b)
         for b in concentrations
     ]
-    return float(special.logsumexp(logs, b=list(concentrations.values())))
+    return float(scipy.special.logsumexp(logs, b=list(concentrations.values())))
 
 
 def cantelli(low: float, high: float, tandem: float) -> float:
@@ -113,4 +120,4 @@ def _root(excess: Callable[[float], float], inside: float, end: float) -> float:
         return end
     if excess(inside) >= 0:
         return inside
-    return float(optimize.brentq(excess, inside, last, xtol=1e-300, rtol=1e-14, maxiter=2000))
+    return float(scipy.optimize.brentq(excess, inside, last, xtol=1e-300, rtol=1e-14, maxiter=2000))

@@ -1,17 +1,16 @@
 """A second opinion on a certificate for linear voters, sharing no numerics with its maker."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, stats
+import scipy
 
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.bounds.shares import ShareTable
 from avgbound_jax.certificates.audit.definitions import require, require_close
 from avgbound_jax.certificates.audit.rederive import event_share, pac_bayes, pieces
 from avgbound_jax.certificates.certificate import Certificate
-from avgbound_jax.certificates.votes.linear import LinearVotes
 
 
 class _Component(NamedTuple):
@@ -22,7 +21,7 @@ class _Component(NamedTuple):
 
 
 def verify_linear(
-    cert: Certificate, votes: LinearVotes, table: ShareTable, copies: Integers | None = None
+    cert: Certificate, votes: Any, table: ShareTable, copies: Integers | None = None
 ) -> None:
     """Raises `VerificationError` unless the certificate follows from the rows but `copies`.
 
@@ -45,14 +44,14 @@ def verify_linear(
     room = 16 * (sum(means.shape) + 8) * math.ulp(1)
     parts = [_component(rows, *part, room) for part in zip(means, covariances, strict=True)]
     scores = np.stack([part.scores for part in parts], axis=-1)
-    vote = np.sign(scores) * stats.halfnorm.cdf(abs(scores))
+    vote = np.sign(scores) * scipy.stats.halfnorm.cdf(abs(scores))
     errors = (vote @ mixture <= np.array([[0], [room]]) * (abs(vote) @ mixture)).mean(1)
     n, k = terms.n_draws or 0, terms.n_wrong or 0
-    losses = stats.binom.sf(k - 1, n, np.minimum(stats.norm.sf(scores[:, kept]) @ mixture, 1)).mean(
-        1
-    )
+    losses = scipy.stats.binom.sf(
+        k - 1, n, np.minimum(scipy.stats.norm.sf(scores[:, kept]) @ mixture, 1)
+    ).mean(1)
     divergences = n * (mixture @ [part.kl for part in parts])
-    at_tie = stats.binom.sf(k - 1, n, 0.5)
+    at_tie = scipy.stats.binom.sf(k - 1, n, 0.5)
     bounds = [
         pac_bayes(terms, loss, divergence - math.log(share), len(kept)) / at_tie
         for loss, divergence in zip(losses, divergences, strict=True)
@@ -88,9 +87,9 @@ def _component(rows: Floats, mean: Floats, covariance: Floats, room: float) -> _
     d = len(mean)
     if covariance.ndim == 2:
         require(covariance == covariance.T, "its covariance is not symmetric")
-        root, failed = linalg.lapack.dpotrf(covariance, lower=True)
+        root, failed = scipy.linalg.lapack.dpotrf(covariance, lower=True)
         require(not failed, "its covariance is not positive definite")
-        spectrum, deviations = linalg.svdvals(root) ** 2, np.linalg.norm(rows @ root, axis=1)
+        spectrum, deviations = scipy.linalg.svdvals(root) ** 2, np.linalg.norm(rows @ root, axis=1)
         drift = room * d * spectrum[0] / spectrum[-1]
     else:
         require(covariance > 0, "its variances are not positive")

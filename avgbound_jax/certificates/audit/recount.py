@@ -1,8 +1,8 @@
 """What `verify` counts on the rows, from the raw votes and by its own arithmetic."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from avgbound_jax._types import Floats, Integers, Mask
 from avgbound_jax.bounds.shares import ShareTable
@@ -21,7 +21,7 @@ class Recount:
 
     def __init__(self, cert: Certificate, votes: Votes, rows: slice, kept: Floats) -> None:
         self.cert, self.votes, self.kept = cert, votes, kept
-        self.values, self.labels = votes._read(rows), votes._labels[rows]
+        self.values, self.labels = votes.read(rows), votes.labels[rows]
         self.prior, shape = np.asarray(cert.prior), self.values.shape[:2]
         self.unseen = np.ones(shape) if votes.heldout is None else 1.0 * votes.heldout[rows]
         if votes.kind == "real":
@@ -54,13 +54,13 @@ class Recount:
 
     def errs(self, weights: Floats, radius: float = 0) -> Floats:
         own, rivals = self.split(weights)
-        return 1.0 * (own - rivals.max(1) <= radius + self.votes._tolerance)
+        return 1.0 * (own - rivals.max(1) <= radius + self.votes.tolerance)
 
     def n_errors(self) -> float:
         """How many rows the vote gets wrong, whatever rate the certificate is about."""
         totals = self.class_weights(self.cert.weights)
         true = np.arange(totals.shape[1]) == self.labels[:, None]
-        return (totals[true] - np.where(true, 0, totals).max(1) <= self.votes._tolerance).sum()
+        return (totals[true] - np.where(true, 0, totals).max(1) <= self.votes.tolerance).sum()
 
     def rate(self) -> tuple[Floats, Floats | float]:
         """The rows' losses under the certificate's one part, and which rows meet its condition."""
@@ -79,9 +79,9 @@ class Recount:
         ranked = np.sort(np.pad(totals, ((0, 0), (1, 0))), axis=1)
         if risk.lead is not None:
             return (ranked[:, -1] - ranked[:, -2] >= risk.lead - LEAD_SLACK).astype(float)
-        names, label = self.votes._spelled, risk.classes[0]
+        names, label = self.votes.classes, risk.classes[0]
         named = [name == label or (name is None and label not in names) for name in names]
-        return np.any(totals[:, named] >= ranked[:, -1:] - self.votes._tolerance, 1).astype(float)
+        return np.any(totals[:, named] >= ranked[:, -1:] - self.votes.tolerance, 1).astype(float)
 
     def total(self, losses: Floats, counted: Floats | float = 1) -> Sums:
         return {"loss": (self.kept * counted) @ losses, "rows": (self.kept * counted).sum()}
@@ -99,22 +99,22 @@ def averaging_terms(cert: Certificate, table: ShareTable) -> tuple[ShareTable, f
         table, selected = table.abstaining, rate_name(cert) == "selected_and_wrong"
         wrong += lead / 2 - LEAD_SLACK if selected else -lead / 2
     require((n, k) in table.events, f"the table has no share for its (N, k), {n, k}")
-    return table, max(stats.binom.sf(k - 1, n, wrong), 1e-30)
+    return table, max(scipy.stats.binom.sf(k - 1, n, wrong), 1e-30)
 
 
 def unit_weights(cert: Certificate, votes: Votes, kept: Floats) -> Floats:
     """What each row adds to the count: 1 for a kept row that counts, or for a group of them."""
     if cert.parts and cert.parts[0].label is not None and rate_name(cert) == "error":
-        kept = kept * _is_of_class(cert, votes)[votes._labels]
-    if votes._groups is None:
+        kept = kept * _is_of_class(cert, votes)[votes.labels]
+    if votes.groups is None:
         return kept
-    return kept / np.bincount(votes._groups, kept).clip(1)[votes._groups]
+    return kept / np.bincount(votes.groups, kept).clip(1)[votes.groups]
 
 
 def _is_of_class(cert: Certificate, votes: Votes) -> Mask:
     """(classes,): which class the certificate's one part is about."""
     assert cert.parts
-    return np.array([name == cert.parts[0].label for name in votes._spelled])
+    return np.array([name == cert.parts[0].label for name in votes.classes])
 
 
 def errors(block: Recount, table: ShareTable) -> Sums:
@@ -147,8 +147,8 @@ def tails(block: Recount, table: ShareTable) -> Sums:
     table, least = averaging_terms(block.cert, table)
 
     def tail(wrong: Floats) -> Floats:
-        binned = np.ceil((wrong + block.votes._tolerance) * table.bins) / table.bins
-        return stats.binom.sf(k - 1, n, np.minimum(binned, 1)) / least
+        binned = np.ceil((wrong + block.votes.tolerance) * table.bins) / table.bins
+        return scipy.stats.binom.sf(k - 1, n, np.minimum(binned, 1)) / least
 
     own, rivals = block.split(block.cert.weights)
     pairs = (tail((1 - own[:, None] + rivals) / 2) * (rivals > 0)).sum(1)
@@ -171,7 +171,7 @@ def check_disagreements(
     cert: Certificate, like: Votes, given: ArrayLike | Votes | None, copies: Integers | None
 ) -> None:
     """Requires the certificate's count of disagreements to be that of the rows but `copies`."""
-    given = like._unlabelled if given is None else given
+    given = like.unlabelled if given is None else given
     if given is None:
         raise ValueError(
             "this certificate rests on unlabelled rows: give their votes as unlabelled"
@@ -182,7 +182,7 @@ def check_disagreements(
         votes = without_rows(votes, copies)
     same = (votes.n_rows, votes.fingerprint()) == (terms.n_unlabelled, terms.unlabelled_fingerprint)
     require(same, "these are not the unlabelled votes it was made for")
-    for rows in votes._blocks():
+    for rows in votes.blocks():
         block = Recount(cert, votes, rows, np.ones(0))
         own, other = _choices(block, cert.weights), _choices(block, np.asarray(terms.stand_in))
         count += int(np.sum((own != other) | (own < 0)))
@@ -193,5 +193,5 @@ def check_disagreements(
 def _choices(block: Recount, weights: Floats) -> Integers:
     """The class that a vote chooses on each row, or −1 for a tie."""
     totals = block.class_weights(weights)
-    n_leaders = (totals >= totals.max(1, keepdims=True) - block.votes._tolerance).sum(1)
+    n_leaders = (totals >= totals.max(1, keepdims=True) - block.votes.tolerance).sum(1)
     return np.where(n_leaders == 1, totals.argmax(1), -1)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.bounds.shares import ShareTable
@@ -169,7 +169,10 @@ def pac_bayes(terms: Evidence, loss: float, nats: float, n_rows: int) -> float:
 
 def _risk(cert: Certificate, sums: Sums, order: int, delta: float) -> tuple[float, ...]:
     """The Gibbs (order 1) or tandem (order 2) risk, its divergence, and its two bounds."""
-    q, nats = cert.weights[_prior_of(cert) > 0], order * stats.entropy(cert.weights, cert.prior)
+    q, nats = (
+        cert.weights[_prior_of(cert) > 0],
+        order * scipy.stats.entropy(cert.weights, cert.prior),
+    )
     if "pairs" not in sums:
         return 1, nats, 0, 1
     rows = sums["pairs"].diagonal() if order == 1 else sums["pairs"]

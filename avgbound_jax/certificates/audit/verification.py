@@ -18,20 +18,20 @@ from avgbound_jax.certificates.audit.definitions import (
     require_bound,
     require_close,
 )
-from avgbound_jax.certificates.audit.recount import Recount, unit_weights
+from avgbound_jax.certificates.audit.linear_voters import verify_linear
+from avgbound_jax.certificates.audit.recount import Recount, check_disagreements, unit_weights
 from avgbound_jax.certificates.audit.rederive import AUDITS, pieces
 from avgbound_jax.certificates.certificate import METHOD, Certificate, ThresholdSearch
 from avgbound_jax.certificates.evidence import Copies, Part
 from avgbound_jax.certificates.replay import Fingerprint, digest
-from avgbound_jax.certificates.votes.ballots import Sums, Votes, add, batches, one_batch
-from avgbound_jax.certificates.votes.linear import LinearVotes
+from avgbound_jax.certificates.votes.ballots import AnyVotes, Sums, Votes, add, batches, one_batch
 from avgbound_jax.risks import LEAD_SLACK, Risk
 
 
 def read(
     cert: Certificate,
     pieces: Sequence[Certificate],
-    votes: Votes | Iterable[Votes],
+    votes: AnyVotes | Iterable[Votes],
     table: ShareTable,
     copies: Integers | None = None,
 ) -> list[Sums]:
@@ -45,11 +45,11 @@ def read(
             kept[[] if copies is None else copies] = 0
         part, start = kept[start : start + batch.n_rows], start + batch.n_rows
         require(len(part) == batch.n_rows, f"it is for {cert.n_rows} rows, and the votes have more")
-        batch._add_to(fingerprint)
-        labels |= {*np.array(batch._spelled, object)[np.unique(batch._labels)]}
+        batch.add_to(fingerprint)
+        labels |= {*np.array(batch.classes, object)[np.unique(batch.labels)]}
         for place, piece in enumerate(pieces):
             weights = unit_weights(piece, batch, part)
-            for rows in batch._blocks():
+            for rows in batch.blocks():
                 sums = _count(Recount(piece, batch, rows, weights[rows]), table)
                 totals[place] = add([totals[place], sums])
     require(start == cert.n_rows, f"it is for {cert.n_rows} rows, and the votes have {start}")
@@ -82,7 +82,7 @@ def _kept_rows(cert: Certificate, first: Votes) -> Floats:
     spent = cert.evidence.prior_rows
     if spent is None:
         return np.ones(cert.n_rows)
-    unit = np.arange(cert.n_rows) if first._groups is None else first._groups
+    unit = np.arange(cert.n_rows) if first.groups is None else first.groups
     count = len(np.unique(unit[np.isin(np.arange(len(unit)), spent)]))
     aside = np.isin(unit, replay.some_rows(str(cert.evidence.key), unit.max() + 1, count))
     require(np.array_equal(spent, np.flatnonzero(aside)), "its key sets other rows aside")
@@ -95,7 +95,7 @@ _ROUNDING = 1e-9
 def check_search(cert: Certificate) -> tuple[ThresholdSearch, Risk]:
     """Checks all that can be checked without the votes."""
     search, risk, terms = cert.search, cert.risk, cert.evidence
-    require(risk and risk._condition in ("lead", "prediction"), "its risk has no threshold")
+    require(risk and risk.selects, "its risk has no threshold")
     assert search is not None
     assert risk is not None
     alone = cert.n_risks is None and terms.prior_rows is None and not terms.out_of_bag
@@ -118,7 +118,7 @@ def verify_search(cert: Certificate, votes: Votes) -> None:
     search, risk = check_search(cert)
     if search.procedure == "averaging" and risk.lead is None:
         return  # It claims nothing.
-    blocks = [_outcomes(Recount(cert, votes, rows, np.ones(0)), risk) for rows in votes._blocks()]
+    blocks = [_outcomes(Recount(cert, votes, rows, np.ones(0)), risk) for rows in votes.blocks()]
     row_leads, errs = np.concatenate(blocks, 1)
     kept = [np.ones(cert.n_rows)]
     if cert.copies is not None:
@@ -181,7 +181,7 @@ def _outcomes(block: Recount, risk: Risk) -> Floats:
     if not risk.classes:
         ranked = np.sort(totals, axis=1)
         return np.stack([ranked[:, -1] - ranked[:, -2], block.errs(block.cert.weights)])
-    named = np.array([*(name == risk.classes[0] for name in block.votes._spelled), False])
+    named = np.array([*(name == risk.classes[0] for name in block.votes.classes), False])
     return np.stack([totals[:, named].sum(1) - totals[:, ~named].max(1), ~named[block.labels]])
 
 
@@ -207,12 +207,13 @@ def _passed(
     return passed
 
 
-# The audits are imported when first used, because SciPy's statistics are slow to load.
+_OWN_AUDITS: dict[str, Callable[..., None]] = {"linear": verify_linear}
+"""The kinds of voter whose rows are not counted as a pool's are. Each has a plan of its name."""
 
 
 def verify(
     cert: Certificate,
-    votes: Votes | Iterable[Votes] | LinearVotes,
+    votes: AnyVotes | Iterable[Votes],
     *,
     unlabelled: ArrayLike | Votes | None = None,
 ) -> None:
@@ -233,20 +234,15 @@ def verify(
     >>> votes = hard_votes([[1, 1, 0]] * 90 + [[0, 0, 1]] * 10, [1] * 100)
     >>> verify(certify(votes, [2, 2, 1]), votes)
     """
-    from avgbound_jax.certificates.audit.linear_voters import verify_linear
-
-    pass
-    pass
-
     if not isinstance(cert, Certificate):
         raise TypeError(f"cert must be a Certificate, got {type(cert).__name__}")
-    if isinstance(votes, LinearVotes):
+    if isinstance(votes, AnyVotes) and votes.kind in _OWN_AUDITS:
         for count, copies in _counts(cert):
-            verify_linear(count, votes, _table(cert), copies.rows)
+            _OWN_AUDITS[votes.kind](count, votes, _table(cert), copies.rows)
         return None
-    if isinstance(votes, Votes) and votes._predicted is not None:
+    if predicted := getattr(votes, "predicted", None):
         # A model's certificate is for its predict, and one from `learn` is for its members.
-        votes = votes._predicted if cert.fingerprint == votes._predicted.fingerprint() else votes
+        votes = predicted if cert.fingerprint == predicted.fingerprint() else votes
     if cert.search is not None:
         plain = dataclasses.replace(cert, parts=None)
         _counts(cert)
@@ -254,7 +250,8 @@ def verify(
         errors = read(cert, [plain], one_batch(votes), _table(cert))[0]["errors"]
         require_close("sample error", cert.sample_error, float(errors) / cert.n_rows)
         return verify_search(cert, one_batch(votes))
-    votes = votes if cert.copies is None else one_batch(votes)
+    if cert.copies is not None and not isinstance(votes, AnyVotes):
+        one_batch(votes)  # Raises, since the rows must be counted twice.
     for count, copies in _counts(cert):
         _verify_count(count, copies, votes, unlabelled)
     return None
@@ -263,18 +260,15 @@ def verify(
 def _verify_count(
     cert: Certificate,
     copies: Copies,
-    votes: Votes | Iterable[Votes],
+    votes: AnyVotes | Iterable[Votes],
     unlabelled: ArrayLike | Votes | None,
 ) -> None:
-    pass
-    from avgbound_jax.certificates.audit.recount import check_disagreements
-
     parts = _checked_pieces(cert)
     totals = read(cert, parts, votes, _table(cert), copies.rows)
     if cert.method == "stand_in":
-        if not isinstance(votes, Votes):
+        if not isinstance(votes, AnyVotes):
             raise TypeError("a certificate with a stand-in needs its votes in one piece")
-        check_disagreements(cert, votes, unlabelled, copies.unlabelled)
+        check_disagreements(cert, one_batch(votes), unlabelled, copies.unlabelled)
     require_close("sample error", cert.sample_error, float(totals[0]["errors"]) / cert.n_rows)
     for piece, sums in zip(parts, totals, strict=True):
         for part in piece.parts or ():
@@ -290,10 +284,8 @@ def check_terms(cert: Certificate) -> None:
     The Gibbs and tandem risks and the numbers of held-out rows are not recorded, so a bound that
     rests on them is only required to be no lower than its loss.
     """
-    from avgbound_jax.certificates.audit.rederive import AUDITS
-
-    pass
-
+    if cert.plan in _OWN_AUDITS and cert.prior is None:
+        return
     if cert.search is not None:
         _table(cert)
         _check_masses(cert)
@@ -360,8 +352,6 @@ def _table(cert: Certificate) -> shares.ShareTable:
 
 
 def _check_vote(cert: Certificate) -> None:
-    from avgbound_jax.certificates.audit.rederive import AUDITS
-
     events = _table(cert).plans.get(cert.plan, {})
     if not _is_empty(cert):
         require(cert.method in AUDITS, f"these votes allow no method {cert.method!r}")
@@ -388,8 +378,6 @@ def _check_masses(cert: Certificate) -> None:
 
 def _check_figures(cert: Certificate, sums: Sums | None) -> None:
     """Without `sums`, only the figures that do not depend on the rows are checked."""
-    from avgbound_jax.certificates.audit.rederive import AUDITS
-
     if _is_empty(cert):
         return
     table, audit = _table(cert), AUDITS[cert.method]

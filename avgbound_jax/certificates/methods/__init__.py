@@ -5,7 +5,7 @@ from collections.abc import Collection
 from avgbound_jax.certificates.methods import (
     averaging,
     drawn,
-    linear_averaging,
+    linear,
     moments,
     occam,
     prior,
@@ -26,7 +26,7 @@ METHODS = {
         moments.FIRST_ORDER,
         moments.TANDEM,
         moments.CHEBYSHEV_CANTELLI,
-        linear_averaging.GAUSSIAN,
+        linear.GAUSSIAN,
         stand_in.STAND_IN,
     )
 }

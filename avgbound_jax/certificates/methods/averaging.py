@@ -137,7 +137,7 @@ def _table(claim: Claim) -> ShareTable:
 
 
 def _count(block: Block) -> Sums:
-    table, tolerance = _table(block.claim), block.votes._tolerance
+    table, tolerance = _table(block.claim), block.votes.tolerance
     tails = summed_tails(table, block.rivals, tolerance, block.row_weights)
     return count_errors(block) | {"tails": tails}
 

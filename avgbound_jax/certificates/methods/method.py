@@ -3,52 +3,18 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from avgbound_jax._types import Floats, Mask
-from avgbound_jax.bounds.shares import ShareTable
 from avgbound_jax.certificates import numerics
 from avgbound_jax.certificates.evidence import Evidence
-from avgbound_jax.certificates.votes.ballots import Rows, Sums, Votes
+from avgbound_jax.certificates.votes.ballots import Claim, Rows, Sums, Votes, leads
 from avgbound_jax.risks import LEAD_SLACK, Rate
 
 Bounded = tuple[float, Evidence]
-
-
-@dataclasses.dataclass(frozen=True)
-class Claim:
-    """A vote to be bounded, and the terms on which that is done.
-
-    Attributes:
-        table: the table of shares.
-        plan: the row of that table which divides `delta`.
-        delta: the confidence parameter.
-        prior: (M,) a prior that never saw the counted rows; empty for linear voters.
-        weights: the vote's weights.
-        details: fields of `Evidence` that come with the vote, such as its counts.
-        rate: what is bounded.
-        grouped: whether the units are groups, whose losses are fractions.
-    """
-
-    table: ShareTable
-    plan: str
-    delta: float
-    prior: Floats
-    weights: Floats
-    details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    rate: Rate = dataclasses.field(default_factory=Rate)
-    grouped: bool = False
-
-    @property
-    def shares(self) -> dict[str, float]:
-        return self.table.shares(self.plan, self.delta)
-
-    def about(self, weights: Floats, **details: Any) -> "Claim":
-        """The same terms for another vote."""
-        return dataclasses.replace(self, weights=weights, details=details)
 
 
 @dataclasses.dataclass
@@ -65,7 +31,7 @@ class Block:
 
     def rivals_under(self, weights: Floats) -> Floats:
         """(rows, rivals): each rival's weight in a vote, as the claim's rate counts it."""
-        rivals, rate = self.votes._rivals(self.rows, weights), self.claim.rate
+        rivals, rate = self.votes.rivals(self.rows, weights), self.claim.rate
         if rate.others is None:
             return rivals
         one_rival = rate.others * (np.arange(rivals.shape[1]) == 0)
@@ -74,13 +40,13 @@ class Block:
     @functools.cached_property
     def outcomes(self) -> tuple[Mask, Mask]:
         """Which rows meet the condition of the claim's rate, and which of them are a loss."""
-        wrong = self.votes._errs(self.rivals)
+        wrong = leads(self.rivals) <= self.votes.tolerance
         counted, lost = self.claim.rate.outcomes(wrong, self._selected())
         return np.broadcast_to(counted, wrong.shape), lost
 
     @property
     def row_weights(self) -> Floats | None:
-        return None if self.votes._row_weights is None else self.votes._row_weights[self.rows]
+        return None if self.votes.row_weights is None else self.votes.row_weights[self.rows]
 
     def total(self, values: Any) -> Any:
         return weighted_sum(values, self.row_weights)
@@ -88,16 +54,16 @@ class Block:
     def _selected(self) -> Mask | bool:
         votes, rate, weights = self.votes, self.claim.rate, self.claim.weights
         if rate.lead is not None:
-            return votes._top_leads(self.rows, weights) >= rate.lead - LEAD_SLACK
-        if rate.predicted is None or (code := votes._code(rate.predicted)) < 0:
+            return votes.top_leads(self.rows, weights) >= rate.lead - LEAD_SLACK
+        if rate.predicted is None or (code := votes.code(rate.predicted)) < 0:
             return np.zeros(len(self.rivals), bool)
-        return votes._leads_of(code, self.rows, weights) >= -votes._tolerance
+        return votes.leads(self.rows, weights, code) >= -votes.tolerance
 
 
 def in_class(votes: Votes, rows: Rows, rate: Rate) -> Mask:
     """(rows, 1): whether each row is of the rate's class."""
     assert rate.label is not None
-    return votes._labels[rows, None].astype(np.int64) == votes._code(rate.label)
+    return votes.labels[rows, None].astype(np.int64) == votes.code(rate.label)
 
 
 def weighted_sum(values: Any, row_weights: Floats | None) -> Any:
@@ -124,6 +90,7 @@ class Method:
         propose: the votes that `learn` tries, from its claim, its search and the pool's sums.
         out_of_bag: whether it holds for voters that saw some of the rows.
         serves: whether it bounds a rate. By default it bounds errors, of all classes or of one.
+        voters: the kind of voter that it is for.
     """
 
     name: str
@@ -135,6 +102,7 @@ class Method:
     propose: Callable[[Claim, Any, Sums], Iterable[Claim]] | None = None
     out_of_bag: bool = False
     serves: Callable[[Rate], bool] = lambda rate: not rate.selects
+    voters: str = "pool"
 
 
 def any_rate(rate: Rate) -> bool:

@@ -53,10 +53,8 @@ def count_pairs(votes: Votes, prior: Floats, rate: Rate | None = None) -> Sums:
     single, joint, pair_rows = np.zeros(size), np.zeros((size, size)), np.zeros((size, size))
     # Float32 counts a block's rows exactly. Blocks are long, since each adds to the whole table.
     hard = votes.kind == "hard"
-    for rows in inputs.blocks(
-        votes.n_rows, min(votes._width, 256 * votes._width // votes.n_voters)
-    ):
-        losses: Any = (votes._voter_errors(rows) if hard else votes._losses(rows))[:, allowed]
+    for rows in inputs.blocks(votes.n_rows, min(votes.width, 256 * votes.width // votes.n_voters)):
+        losses: Any = (votes.voter_errors(rows) if hard else votes.losses(rows))[:, allowed]
         if rate is not None and rate.others is not None:
             losses = np.where(in_class(votes, rows, rate), losses, rate.others)
         unseen = (
@@ -67,8 +65,8 @@ def count_pairs(votes: Votes, prior: Floats, rate: Rate | None = None) -> Sums:
         losses = (losses * unseen).astype(np.float32 if hard else np.float64)
         unseen = unseen.astype(np.float32)
         weighted: tuple[Any, ...] = losses, unseen
-        if votes._row_weights is not None:
-            weighted = tuple(votes._row_weights[rows, None] * x for x in weighted)
+        if votes.row_weights is not None:
+            weighted = tuple(votes.row_weights[rows, None] * x for x in weighted)
         single += weighted[0].sum(0)
         joint += weighted[0].T @ losses
         pair_rows += weighted[1].T @ unseen

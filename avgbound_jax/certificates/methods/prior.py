@@ -25,7 +25,7 @@ def _count_near(block: Block) -> Sums:
     sums, votes = count_errors(block), block.votes
     if (radius := _radius(block.claim)) is not None:
         lead = leads(block.rivals_under(block.claim.prior))
-        sums["narrow_leads"] = block.total(lead <= radius + votes._tolerance)
+        sums["narrow_leads"] = block.total(lead <= radius + votes.tolerance)
     return sums
 
 

@@ -22,7 +22,7 @@ from avgbound_jax.certificates.votes.ballots import Rows, Sums, tally
 def _count(block: Block) -> Sums:
     sums, votes, weights = count_errors(block), block.votes, block.claim.weights
     leader = weights.argmax()
-    majority = votes.kind == "hard" and weights[leader] > 0.5 + votes._tolerance
+    majority = votes.kind == "hard" and weights[leader] > 0.5 + votes.tolerance
     # A majority decides what the vote says, but not by how much it leads.
     if (majority and block.claim.rate.lead is None) or np.count_nonzero(weights) == 1:
         counted, lost = block.outcomes
@@ -51,9 +51,9 @@ def _propose(claim: Claim, search: Any, _: Sums) -> list[Claim]:
     votes, allowed = search.votes, np.flatnonzero(claim.prior)
 
     def count(rows: Rows) -> Sums:
-        errors = votes._voter_errors(rows)
+        errors = votes.voter_errors(rows)
         unseen = np.ones_like(errors) if votes.heldout is None else votes.heldout[rows]
-        weights = None if votes._row_weights is None else votes._row_weights[rows]
+        weights = None if votes.row_weights is None else votes.row_weights[rows]
         return {
             "errors": weighted_sum(errors & unseen, weights),
             "rows": weighted_sum(unseen, weights),

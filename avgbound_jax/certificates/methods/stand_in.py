@@ -65,7 +65,7 @@ def _count(block: Block) -> Sums:
     terms, votes = block.claim.details, block.votes
     counted = np.ones(votes.n_rows, bool)
     counted[terms["prior_rows"]] = False
-    errors = votes._errs(votes._rivals(block.rows, terms["stand_in"]))[counted[block.rows]]
+    errors = votes.leads(block.rows, terms["stand_in"])[counted[block.rows]] <= votes.tolerance
     return count_errors(block) | {"stand_in_errors": errors.sum(), "stand_in_rows": len(errors)}
 
 

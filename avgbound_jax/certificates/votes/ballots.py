@@ -1,25 +1,28 @@
 """What the voters said on each row, and the one pass over the rows that counts it.
 
-Every kind of voter is seen the same way: on each row it divides one unit between the true class
-and the rivals, which are numbered from 0 on that row.
+`AnyVotes` is all that `certify`, `learn` and `verify` ask of a kind of voter. `Votes` adds what the
+methods for a finite pool count. Each of its voters divides one unit between the true class and the
+rival classes, which are numbered from 0 on each row.
 """
 
 import abc
 import dataclasses
 import os
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from avgbound_jax._support import serial_blas
 from avgbound_jax._types import Floats, Integers, Mask
+from avgbound_jax.bounds import shares
 from avgbound_jax.certificates import inputs
-from avgbound_jax.certificates.replay import Fingerprint
-from avgbound_jax.risks import Label, plain_label
+from avgbound_jax.certificates.replay import Fingerprint, digest
+from avgbound_jax.risks import Label, Rate, Risk, plain_label, require_error_rate, require_in_sample
 
 Rows = slice | Integers
 
@@ -41,208 +44,378 @@ class Screened(NamedTuple):
 UNSCREENED = Screened()
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Votes(abc.ABC):
-    """Voters' outputs on labelled rows, from `hard_votes`, `soft_votes` or `real_votes`.
-
-    It reads the caller's array in place, so a memory-mapped one may be larger than memory. Do not
-    change that array afterwards.
+@dataclass(frozen=True)
+class Claim:
+    """A vote to be bounded, and the terms on which that is done.
 
     Attributes:
-        kind: "hard", "soft" or "real".
-        n_classes: how many classes the labels and the voters name.
+        table: the table of shares.
+        plan: the row of that table which divides `delta`, and so selects the methods.
+        delta: the confidence parameter.
+        prior: (M,) a prior that never saw the counted rows; empty unless the voters are a pool.
+        weights: the vote's weights.
+        details: what the methods must know of the vote besides, such as its counts.
+        rate: what is bounded.
+        grouped: whether the units are groups, whose losses are fractions.
+        record: fields of `Evidence` that the certificate gets whichever method wins.
+    """
+
+    table: shares.ShareTable
+    plan: str
+    delta: float
+    prior: Floats
+    weights: Floats
+    details: Mapping[str, Any] = field(default_factory=dict)
+    rate: Rate = field(default_factory=Rate)
+    grouped: bool = False
+    record: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        return self.table.shares(self.plan, self.delta)
+
+    def about(self, weights: Floats, **details: Any) -> "Claim":
+        """The same terms for another vote."""
+        return dataclasses.replace(self, weights=weights, details=details)
+
+
+class _Old(abc.ABCMeta):  # TEMPORARY
+    def __call__(cls, *args: Any, **named: Any) -> Any:
+        for old in {*named} & {"_screened", "_groups", "_row_weights", "_predicted"}:
+            named[old[1:]] = named.pop(old)
+        return super().__call__(*args, **named)
+
+
+class AnyVotes(metaclass=_Old):
+    """Labelled rows as one kind of voter sees them. Each kind is a frozen dataclass.
+
+    Attributes:
+        kind: its name, by which `verify` finds its audit.
+        refusal: why calls that need a finite pool refuse this kind; None for such a pool.
         heldout: (m, M) booleans, True where a voter never saw a row; None if none saw any.
+        groups: (m,) each row's group, numbered in order of first appearance; None for no groups.
+        row_weights: (m,) what each row adds to a count, or weighs in a search; None is 1.
+        screened: what the doubts made of the rows.
     """
 
     kind: ClassVar[str]
-    _values: NDArray[Any]
-    _labels: NDArray[Any]
-    n_classes: int
-    heldout: Mask | None
-    _names: inputs.Names = field(default=None, kw_only=True)
-    # Each class as the user spelled it; None is 0 to C − 1.
-    _class_names: tuple[Any, ...] | None = field(default=None, kw_only=True)
-    # Each row's group, numbered in order of first appearance.
-    _groups: Integers | None = field(default=None, kw_only=True)
-    # What each row adds to a count, or weighs in a search; None is 1.
-    _row_weights: Floats | None = field(default=None, kw_only=True)
-    # `model_votes` adds what `verify` needs for a model's certificate: its `predict` as one voter,
-    # or the votes on unlabelled rows.
-    _predicted: "Votes | None" = field(default=None, kw_only=True)
-    _unlabelled: "Votes | None" = field(default=None, kw_only=True)
-    _screened: Screened = field(default=UNSCREENED, kw_only=True)
+    refusal: ClassVar[str | None] = None
+    heldout: Mask | None = None
+    groups: Integers | None = None
+    row_weights: Floats | None = None
+    screened: Screened = UNSCREENED
+
+    def __getattr__(self, name: str) -> Any:  # TEMPORARY
+        new = {"_spelled": "classes", "_with": "having", "_rows": "signed_rows"}.get(name, name[1:])
+        if name[0] != "_" or name[1] == "_":
+            raise AttributeError(name)
+        return getattr(self, new)
 
     @property
-    def n_rows(self) -> int:
-        return len(self._labels)
-
-    @property
-    def n_voters(self) -> int:
-        return self._values.shape[1]
+    @abc.abstractmethod
+    def n_rows(self) -> int: ...
 
     @property
     def n_groups(self) -> int | None:
         """How many groups the rows form, or None if they were given none."""
-        return None if self._groups is None else int(self._groups.max()) + 1
+        return None if self.groups is None else int(self.groups.max()) + 1
 
-    def error(self, weights: ArrayLike | None = None) -> float:
-        """The fraction of rows on which the vote errs or ties. No weights is the uniform vote."""
-        q = self._weights(weights)
-        return float(self._map(lambda rows: self._errs(self._rivals(rows, q))).mean())
-
-    def margins(self, weights: ArrayLike | None = None) -> Floats:
-        """(m,) values of 2f − 1, for the true class's weight f in the vote; ties are exactly 0."""
-        q = self._weights(weights)
-        margins = self._map(lambda rows: np.clip(1 - 2 * (self._losses(rows) @ q), -1, 1))
-        return np.where(abs(margins) <= self._tolerance, 0, margins)
-
-    def outputs(self) -> Floats:
-        """(m, M) margins of the single voters. With labels of 1 they feed the pure functions."""
-        return self._map(lambda rows: np.clip(1 - 2 * self._losses(rows), -1, 1))
+    @abc.abstractmethod
+    def error(self, vote: Any, /) -> float:
+        """The fraction of rows on which a vote errs or ties."""
 
     def fingerprint(self) -> str:
         """A digest of the votes, labels, mask and groups. Classes count only by sorted order."""
         fingerprint = Fingerprint()
-        self._add_to(fingerprint)
+        self.add_to(fingerprint)
         return fingerprint.hexdigest()
+
+    @abc.abstractmethod
+    def add_to(self, fingerprint: Fingerprint) -> None:
+        """Adds all that a certificate depends on."""
+
+    def blocks(self) -> Iterable[slice]:
+        """Slices that cover the rows, each small enough to copy."""
+        return [slice(None)]
+
+    def features_of_rows(self) -> NDArray[Any] | None:
+        """(m, d) the rows themselves, to find copies in; None if only their votes are known."""
+        return None
+
+    def checked_risks(self, risks: Sequence[Risk]) -> tuple[Risk, ...]:
+        """The risks with all their classes named, once these votes are known to allow them."""
+        require_error_rate(risks, f"for {self.kind} votes")
+        return tuple(risks)
+
+    @abc.abstractmethod
+    def claim(self, vote: Any, prior: Any, delta: float, risk: Risk) -> Claim:
+        """The claim for the vote and the prior that `certify` was given, once they are checked."""
+
+    def own_search(self) -> Callable[[Self, float], Any] | None:
+        """From votes and δ to a low certificate, where `learn` must not search as in a pool."""
+        return None
+
+
+ALL_ROWS = slice(None)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Votes(AnyVotes):
+    """Voters' outputs on labelled rows, from `hard_votes`, `soft_votes` or `real_votes`.
+
+    It reads the caller's array in place, so a memory-mapped one may be larger than memory. Do not
+    change that array afterwards. The methods that take `rows` read one of the `blocks` at a time,
+    and are what a certified bound counts with.
+
+    Attributes:
+        kind: "hard", "soft" or "real".
+        values: the caller's array.
+        labels: (m,) each row's class, as a place in `classes`.
+        n_classes: how many classes the labels and the voters name.
+        heldout: (m, M) booleans, True where a voter never saw a row; None if none saw any.
+        voter_names: the columns of the DataFrame that the votes came from, if they did.
+        class_names: each class as the caller gave it; None is 0 to C − 1.
+        predicted: for `model_votes`, the model's `predict` as one voter, which `verify` needs.
+        unlabelled: for `model_votes`, the votes on unlabelled rows, which `verify` needs.
+    """
+
+    values: NDArray[Any]
+    labels: NDArray[Any]
+    n_classes: int
+    heldout: Mask | None = field()
+    _: dataclasses.KW_ONLY
+    voter_names: inputs.Names = None
+    class_names: tuple[Any, ...] | None = None
+    groups: Integers | None = None
+    row_weights: Floats | None = None
+    screened: Screened = UNSCREENED
+    predicted: "Votes | None" = None
+    unlabelled: "Votes | None" = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.labels)
+
+    @property
+    def n_voters(self) -> int:
+        return self.values.shape[1]
+
+    @property
+    def classes(self) -> list[Label | None]:
+        """Each class as a risk names it. Real votes with one label lack a name for the other."""
+        names = range(self.n_classes) if self.class_names is None else self.class_names
+        return [name if name is None else plain_label(name) for name in names]
+
+    @property
+    def width(self) -> int:
+        """How many numbers a row holds."""
+        return self.values[0].size
+
+    @property
+    def tolerance(self) -> float:
+        """More than the rounding error of any weight or lead computed here."""
+        return 8 * (self.width + 8) * float(np.finfo(np.float64).eps)
+
+    def error(self, weights: ArrayLike | None = None) -> float:
+        """The fraction of rows on which the vote errs or ties. No weights is the uniform vote."""
+        return float(np.mean(self.leads(ALL_ROWS, self._weights(weights)) <= self.tolerance))
+
+    def margins(self, weights: ArrayLike | None = None) -> Floats:
+        """(m,) values of 2f − 1, for the true class's weight f in the vote; ties are exactly 0."""
+        q = self._weights(weights)
+        margins = self._map(lambda rows: np.clip(1 - 2 * (self.losses(rows) @ q), -1, 1))
+        return np.where(abs(margins) <= self.tolerance, 0, margins)
+
+    def outputs(self) -> Floats:
+        """(m, M) margins of the single voters. With labels of 1 they feed the pure functions."""
+        return self._map(lambda rows: np.clip(1 - 2 * self.losses(rows), -1, 1))
 
     def __repr__(self) -> str:
         sizes = f"{self.n_rows} rows, {self.n_voters} voters, {self.n_classes} classes"
-        sizes += f", {self.n_groups} groups" * (self._groups is not None)
+        sizes += f", {self.n_groups} groups" * (self.groups is not None)
         return f"Votes({self.kind}, {sizes}{', out of bag' * (self.heldout is not None)})"
 
-    def _read(self, rows: Rows) -> NDArray[Any]:
+    def read(self, rows: Rows) -> NDArray[Any]:
         """The rows' values in canonical form: class numbers, or float64 with no negative zero."""
-        return np.add(self._values[rows], 0.0, dtype=np.float64)
+        return np.add(self.values[rows], 0.0, dtype=np.float64)
 
     @abc.abstractmethod
-    def _losses(self, rows: Rows) -> Floats:
+    def losses(self, rows: Rows) -> Floats:
         """(rows, M): what each voter gives to classes other than the true one."""
 
-    def _rivals(self, rows: Rows, weights: Floats) -> Floats:
+    def rivals(self, rows: Rows, weights: Floats) -> Floats:
         """(rows, rivals): each rival's weight in the vote."""
-        return (self._losses(rows) @ weights)[:, None]
+        return (self.losses(rows) @ weights)[:, None]
 
-    def _backing(self, rows: Rows, rival: Integers) -> Floats:
+    def backing(self, rows: Rows, rival: Integers) -> Floats:
         """(rows, M): what each voter gives to one chosen rival a row."""
-        return self._losses(rows)
+        return self.losses(rows)
 
-    def _voter_errors(self, rows: Rows) -> Mask:
+    def voter_errors(self, rows: Rows) -> Mask:
         """(rows, M): where each voter alone errs or ties."""
-        return 1 - 2 * self._losses(rows) <= self._tolerance
+        return 1 - 2 * self.losses(rows) <= self.tolerance
 
-    @property
-    def _width(self) -> int:
-        """How many numbers a row holds."""
-        return self._values[0].size
+    def leads(self, rows: Rows, weights: Floats, of: int | None = None) -> Floats:
+        """The true class's weight in the vote, or that `of` one class, less its strongest rival's.
 
-    @property
-    def _tolerance(self) -> float:
-        """More than the rounding error of any weight or lead computed here."""
-        return 8 * (self._width + 8) * float(np.finfo(np.float64).eps)
+        The vote errs where the true class's lead is within `tolerance` of 0, or below.
+        """
+        if of is not None:
+            labels = np.broadcast_to(np.min_scalar_type(self.n_classes).type(of), self.n_rows)
+            return dataclasses.replace(self, labels=labels).leads(rows, weights)
+        return self._map(lambda some: leads(self.rivals(some, weights)), rows)
 
-    def _errs(self, rivals: Floats) -> Mask:
-        return leads(rivals) <= self._tolerance
+    def top_leads(self, rows: Rows, weights: Floats) -> Floats:
+        """The top class's weight in the vote less the next one's."""
 
-    def _only(self, rows: Integers) -> "Votes":
+        def of_block(some: Rows) -> Floats:
+            rivals = self.rivals(some, weights)
+            second, top = np.partition(np.c_[rivals, 1 - rivals.sum(1)], -2, axis=1)[:, -2:].T
+            return top - second
+
+        return self._map(of_block, rows)
+
+    def code(self, label: Label) -> int:
+        """The place of a class in `classes`, or −1 for one that the votes do not know."""
+        names = self.classes
+        name = label if label in names else None  # A class without a name is any other label.
+        return names.index(name) if name in names else -1
+
+    def only(self, rows: Integers) -> "Votes":
         """A copy of some rows that knows nothing of the others, not even their classes."""
         return dataclasses.replace(
             self,
-            _values=self._values[rows],
-            _labels=self._labels[rows],
+            values=self.values[rows],
+            labels=self.labels[rows],
             heldout=None if self.heldout is None else self.heldout[rows],
-            _groups=None if self._groups is None else inputs.groups_for(self._groups[rows]),
-            _row_weights=None if self._row_weights is None else self._row_weights[rows],
-            _predicted=None,
-            _unlabelled=None,
-            _screened=self._screened._replace(twins=None),
+            groups=None if self.groups is None else inputs.groups_for(self.groups[rows]),
+            row_weights=None if self.row_weights is None else self.row_weights[rows],
+            predicted=None,
+            unlabelled=None,
+            screened=self.screened._replace(twins=None),
         )
 
-    def _with(self, classes: Iterable[Any] | None = None, groups: Any = None) -> "Votes":
+    def having(self, classes: Iterable[Any] | None = None, groups: Any = None) -> Self:
         """The same votes with names for the classes' numbers, or with a group for each row."""
-        votes = self if classes is None else dataclasses.replace(self, _class_names=(*classes,))
+        votes = self if classes is None else dataclasses.replace(self, class_names=(*classes,))
         if groups is None:
             return votes
         codes = inputs.groups_for(groups, self.n_rows)
         inputs.require_whole_groups(self.heldout, codes)
-        return dataclasses.replace(votes, _groups=codes)
+        return dataclasses.replace(votes, groups=codes)
 
-    @property
-    def _spelled(self) -> list[Label | None]:
-        """Each class as a risk names it. Real votes with one label lack a name for the other."""
-        names = range(self.n_classes) if self._class_names is None else self._class_names
-        return [name if name is None else plain_label(name) for name in names]
+    def blocks(self) -> Iterator[slice]:
+        return inputs.blocks(self.n_rows, self.width)
 
-    def _code(self, label: Label) -> int:
-        """The number of a class, or −1 for one that the votes do not know."""
-        names = self._spelled
-        name = label if label in names else None  # A class without a name is any other label.
-        return names.index(name) if name in names else -1
-
-    def _leads_of(self, code: int, rows: Rows, weights: Floats) -> Floats:
-        """One class's weight in the vote less its strongest rival's."""
-        labels = np.broadcast_to(np.min_scalar_type(self.n_classes).type(code), self.n_rows)
-        return leads(dataclasses.replace(self, _labels=labels)._rivals(rows, weights))
-
-    def _top_leads(self, rows: Rows, weights: Floats) -> Floats:
-        """The top class's weight in the vote less the next one's."""
-        rivals = self._rivals(rows, weights)
-        second, top = np.partition(np.c_[rivals, 1 - rivals.sum(1)], -2, axis=1)[:, -2:].T
-        return top - second
-
-    def _blocks(self) -> Iterator[slice]:
-        return inputs.blocks(self.n_rows, self._width)
-
-    def _map(self, function: Callable[[slice], NDArray[Any]]) -> NDArray[Any]:
-        return np.concatenate([function(rows) for rows in self._blocks()])
-
-    def _weights(self, weights: ArrayLike | None) -> Floats:
-        masses = np.ones(self.n_voters) if weights is None else weights
-        return inputs.distribution("weights", self._by_voter("weights", masses), self.n_voters)
-
-    def _by_voter(self, name: str, value: Any) -> Any:
-        return inputs.by_voter(name, value, self._names)
-
-    def _add_to(self, fingerprint: Fingerprint) -> None:
-        fingerprint.add(f"labels of {self.n_voters} {self.kind} voters", self._labels.astype("<u4"))
-        if self._groups is not None:
-            fingerprint.add("groups", self._groups.astype("<u8"))
-        for rows in self._blocks():
-            fingerprint.add("values", self._read(rows))
+    def add_to(self, fingerprint: Fingerprint) -> None:
+        fingerprint.add(f"labels of {self.n_voters} {self.kind} voters", self.labels.astype("<u4"))
+        if self.groups is not None:
+            fingerprint.add("groups", self.groups.astype("<u8"))
+        for rows in self.blocks():
+            fingerprint.add("values", self.read(rows))
             if self.heldout is not None:
                 fingerprint.add("heldout", self.heldout[rows])
 
+    def checked_risks(self, risks: Sequence[Risk]) -> tuple[Risk, ...]:
+        for risk in risks:
+            if self.heldout is not None:
+                require_in_sample(risk)
+            if risk.from_rows and self.groups is not None:
+                raise ValueError(
+                    f"with groups, {risk.name} needs its classes stated, because its shares of "
+                    "delta must not depend on the labels: pass the list of classes"
+                )
+            if not risk.from_rows:
+                _check_classes(risk, self)
+        return tuple(with_classes(risk, self) for risk in risks)
+
+    def claim(self, vote: Any, prior: Any, delta: float, risk: Risk) -> Claim:
+        names, out_of_bag = self.voter_names, self.heldout is not None
+        p = inputs.prior(inputs.by_voter("prior", prior, names), self.n_voters)
+        q = p if vote is None else inputs.weights(inputs.by_voter("weights", vote, names), p)
+        plan = shares.certify_plan(vote is not None, out_of_bag, risk)
+        record = {"digest": digest(q), "out_of_bag": out_of_bag}
+        grouped = self.groups is not None
+        return Claim(shares.CURRENT, plan, delta, p, q, grouped=grouped, record=record)
+
+    def _map(self, function: Callable[[Rows], NDArray[Any]], rows: Rows = ALL_ROWS) -> NDArray[Any]:
+        """`function` of one block of rows, or of all of them, which it is given block by block."""
+        if rows is not ALL_ROWS:
+            return function(rows)
+        return np.concatenate([function(block) for block in self.blocks()])
+
+    def _weights(self, weights: ArrayLike | None) -> Floats:
+        masses = np.ones(self.n_voters) if weights is None else weights
+        masses = inputs.by_voter("weights", masses, self.voter_names)
+        return inputs.distribution("weights", masses, self.n_voters)
+
 
 def leads(rivals: Floats) -> Floats:
-    """The true class's weight less its strongest rival's. The vote errs where that is 0 or less."""
+    """The true class's weight less its strongest rival's, from the (rows, rivals) weights."""
     return 1 - rivals.sum(1) - rivals.max(1)
 
 
-def batches(votes: Votes | Iterable[Votes]) -> Iterator[Votes]:
-    """The votes as one or more batches of rows, checked to be of the same voters."""
-    single = isinstance(votes, Votes) or hasattr(votes, "shape") or not isinstance(votes, Iterable)
+def with_classes(risk: Risk, votes: Votes) -> Risk:
+    """The risk with the classes that occur in the rows, if it reads them from there."""
+    if not risk.from_rows:
+        return risk
+    names: list[Any] = votes.classes
+    return dataclasses.replace(risk, classes=tuple(names[c] for c in np.unique(votes.labels)))
+
+
+def _check_classes(risk: Risk, votes: Votes) -> None:
+    """A class that never occurs has the bound 1, but one that must be a slip is refused."""
+    names = votes.classes
+    for label in risk.classes:
+        if names.count(label) == 1:
+            continue
+        shown = ", ".join(repr(name) for name in names[:8] if name is not None)
+        problem = f"{risk.name} names the class {label!r}, and the votes' classes are {shown}"
+        problem += ", ..." * (len(names) > 8)
+        complete = votes.kind != "hard" and None not in names
+        if complete or _loosely(label) in map(_loosely, names):
+            raise ValueError(f"{problem}: give one of them, in the same type and spelling")
+        warnings.warn(f"{problem}: a class with no row has the bound 1", stacklevel=4)
+
+
+def _loosely(label: Any) -> str:
+    return str(label).strip().casefold().removesuffix(".0")
+
+
+def batches(votes: Any) -> Iterator[Any]:
+    """Votes of any kind in one piece, or batches of rows, checked to be of the same pool."""
+    if isinstance(votes, AnyVotes):
+        yield votes
+        return
     first = names = grouped = None
-    given: Any = [votes] if single else votes
-    for batch in map(one_batch, given):
+    is_stream = isinstance(votes, Iterable) and not hasattr(votes, "shape")
+    for batch in map(one_batch, votes if is_stream else [votes]):
         form = batch.kind, batch.n_voters, batch.heldout is not None
-        if first and (grouped or batch._groups is not None):
+        if first and (grouped or batch.groups is not None):
             raise ValueError("votes with groups must be in one piece: batches could split a group")
-        grouped = batch._groups is not None
+        grouped = batch.groups is not None
         if form != (first := first or form):
             raise ValueError(f"batches must agree in (kind, voters, heldout): {first} and {form}")
-        if batch._names and batch._names != (names := names or batch._names):
+        if batch.voter_names and batch.voter_names != (names := names or batch.voter_names):
             raise ValueError("batches must have the same columns in the same order")
         yield batch
     if first is None:
         raise ValueError("votes has no rows: the batches are empty or already used up")
 
 
+def is_pool(votes: Any) -> bool:
+    """Whether these are the votes of a finite pool, in one piece."""
+    return isinstance(votes, Votes) and votes.refusal is None
+
+
 def one_batch(votes: Any) -> Votes:
-    if not isinstance(votes, Votes):
+    """The votes, once they are known to be of a finite pool and in one piece."""
+    if not is_pool(votes):
         inputs.require_concrete(votes)
+        cause = f": {votes.refusal}" if isinstance(votes, AnyVotes) else ""
         raise TypeError(
             "votes must come from hard_votes, soft_votes or real_votes, in one batch "
-            f"(a memory-mapped array will do), got {type(votes).__name__}"
+            f"(a memory-mapped array will do), got {type(votes).__name__}{cause}"
         )
     return votes
 
@@ -251,9 +424,9 @@ Sums = dict[str, Any]
 _BLOCKS_A_TASK = 16
 
 
-def tally(votes: Any, count: Callable[[Rows], Sums], rows: Integers | None = None) -> Sums:
+def tally(votes: AnyVotes, count: Callable[[Rows], Sums], rows: Integers | None = None) -> Sums:
     """The totals of `count` over `rows`, or all rows, a block at a time. Threads split the work."""
-    pieces: list[Rows] = list(votes._blocks())
+    pieces: list[Rows] = list(votes.blocks())
     if rows is not None:
         pieces = [rows[block] for block in pieces if len(rows[block])]
     tasks = [pieces[i : i + _BLOCKS_A_TASK] for i in range(0, len(pieces), _BLOCKS_A_TASK)]

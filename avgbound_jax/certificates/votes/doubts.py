@@ -12,30 +12,30 @@ from scipy import special
 from avgbound_jax._doubts import DoubtError, waivers
 from avgbound_jax._types import Integers
 from avgbound_jax.certificates.votes import units
-from avgbound_jax.certificates.votes.ballots import Screened, Votes
+from avgbound_jax.certificates.votes.ballots import AnyVotes, Screened, Votes
 
 Waive = str | Collection[str]
-AnyVotes = TypeVar("AnyVotes")
+Kind = TypeVar("Kind", bound=AnyVotes)
 
 _SAMPLED_ENTRIES = 2**21
 _DEVIATIONS = 5
 
 
-def screen(votes: AnyVotes, waive: Waive = (), *, whole: bool = True) -> AnyVotes:
+def screen(votes: Kind, waive: Waive = (), *, whole: bool = True) -> Kind:
     """The votes with their waivers and copies, once no doubt stops them from being counted.
 
     Copies are sought only in votes that are `whole`, and not in a batch.
     """
     given: Any = votes
-    waived, twins, compared = given._screened
+    waived, twins, compared = votes.screened
     waived = waivers(waived, waive)
-    if "inverted_mask" not in waived and getattr(given, "heldout", None) is not None:
+    if "inverted_mask" not in waived and votes.heldout is not None:
         _check_mask(given)
     if "copies" in waived:
         twins = None
     elif whole and not compared:
         twins = _twins(given)
-    return dataclasses.replace(given, _screened=Screened(waived, twins, compared=True))
+    return dataclasses.replace(given, screened=Screened(waived, twins, compared=True))
 
 
 def check_reuse(labelled: Integers, unlabelled: Integers) -> None:
@@ -55,20 +55,23 @@ def check_reuse(labelled: Integers, unlabelled: Integers) -> None:
         raise DoubtError("reused_rows", f"{finding} repeat labelled rows, too many for chance")
 
 
-def _twins(votes: Any) -> Integers | None:
-    if not isinstance(votes, Votes):  # Linear votes hold the rows themselves.
-        return units.table_twins(list(votes.features.T), votes.signs)
-    if votes._groups is not None:  # The rows of a group may well have equal votes.
+def _twins(votes: Votes) -> Integers | None:
+    if (features := votes.features_of_rows()) is not None:
+        # One hash of each row is much cheaper than comparing the columns, and usually enough.
+        if units.vote_patterns(features, votes.labels).max() == votes.n_rows - 1:
+            return None
+        return units.table_twins(list(features.T), votes.labels)
+    if votes.groups is not None:  # The rows of a group may well have equal votes.
         return None
-    twins = units.vote_twins(votes._values, votes._labels)
+    twins = units.vote_twins(votes.values, votes.labels)
     return twins if votes.heldout is None else units.all_seen(twins)
 
 
 def _check_mask(votes: Votes) -> None:
     """Voters err less on the rows that they saw, so the opposite shows an inverted mask."""
     assert votes.heldout is not None
-    rows = slice(None, None, 1 + votes.n_rows * votes._width // _SAMPLED_ENTRIES)
-    errors, unseen = votes._voter_errors(rows), votes.heldout[rows]
+    rows = slice(None, None, 1 + votes.n_rows * votes.width // _SAMPLED_ENTRIES)
+    errors, unseen = votes.voter_errors(rows), votes.heldout[rows]
     # Each row gives one term, since the voters' errors on it are not independent.
     terms = ((errors - errors.mean(0)) * (unseen - unseen.mean(0))).sum(1)
     if terms.sum() < -_DEVIATIONS * np.linalg.norm(terms):

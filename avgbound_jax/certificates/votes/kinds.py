@@ -13,59 +13,59 @@ from avgbound_jax._types import Floats, Integers, Mask
 from avgbound_jax.certificates import inputs
 from avgbound_jax.certificates.inputs import distinct, encode, examples, in_order
 from avgbound_jax.certificates.votes import doubts
-from avgbound_jax.certificates.votes.ballots import Rows, Votes
+from avgbound_jax.certificates.votes.ballots import Rows, Votes, leads
 
 _BITS_OF_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)[None], axis=0).astype(np.float64)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HardVotes(Votes):
-    """Each voter names one class. `_classes` lists the values that stand for them, in order."""
+    """Each voter names one class. `_symbols` lists the values that stand for them, in order."""
 
     kind = "hard"
-    _classes: tuple[Any, ...]
+    _symbols: tuple[Any, ...]
 
-    def _read(self, rows: Rows) -> NDArray[Any]:
-        return encode(self._values[rows], self._classes)
+    def read(self, rows: Rows) -> NDArray[Any]:
+        return encode(self.values[rows], self._symbols)
 
-    def _voter_errors(self, rows: Rows) -> Mask:
-        return self._read(rows) != self._labels[rows, None]
+    def voter_errors(self, rows: Rows) -> Mask:
+        return self.read(rows) != self.labels[rows, None]
 
-    def _losses(self, rows: Rows) -> Floats:
-        return self._voter_errors(rows).view(np.uint8).astype(np.float64)
+    def losses(self, rows: Rows) -> Floats:
+        return self.voter_errors(rows).view(np.uint8).astype(np.float64)
 
-    def _rivals(self, rows: Rows, weights: Floats) -> Floats:
+    def rivals(self, rows: Rows, weights: Floats) -> Floats:
         if self.n_classes <= 2:
-            return _weighted_bits(self._read(rows), self._labels[rows], weights)[:, None]
-        choices = self._choices(rows)
+            return _weighted_bits(self.read(rows), self.labels[rows], weights)[:, None]
+        choices = self.choices(rows)
         starts = np.arange(0, choices.size + 1, self.n_voters, dtype=np.int32)
         shape = len(choices), min(self.n_classes, self.n_voters + 1)
         entries = np.tile(weights, len(choices)), choices.ravel(), starts
         return scipy.sparse.csr_array(entries, shape).toarray()[:, 1:]  # Repeats add up.
 
-    def _backing(self, rows: Rows, rival: Integers) -> Floats:
-        return (self._choices(rows) == rival[:, None] + 1).astype(np.float64)
+    def backing(self, rows: Rows, rival: Integers) -> Floats:
+        return (self.choices(rows) == rival[:, None] + 1).astype(np.float64)
 
-    def _only(self, rows: Integers) -> Votes:
-        values, labels = self._read(rows), self._labels[rows]
+    def only(self, rows: Integers) -> Votes:
+        values, labels = self.read(rows), self.labels[rows]
         present = np.union1d(values, labels)
-        classes, names = tuple(present.tolist()), self._spelled
+        classes, names = tuple(present.tolist()), self.classes
         return dataclasses.replace(
-            cast(HardVotes, super()._only(rows)),
-            _values=values,
-            _labels=present.searchsorted(labels),
+            cast(HardVotes, super().only(rows)),
+            values=values,
+            labels=present.searchsorted(labels),
             n_classes=len(classes),
-            _classes=classes,
-            _class_names=tuple(names[code] for code in classes),
+            _symbols=classes,
+            class_names=tuple(names[code] for code in classes),
         )
 
-    def _blocks(self) -> Iterator[slice]:
+    def blocks(self) -> Iterator[slice]:
         """Two classes take a byte an entry, and threads wait less for each other on long blocks."""
-        return inputs.blocks(self.n_rows, self._width // (16 if self.n_classes <= 2 else 1) + 16)
+        return inputs.blocks(self.n_rows, self.width // (16 if self.n_classes <= 2 else 1) + 16)
 
-    def _choices(self, rows: Rows) -> NDArray[np.int32]:
+    def choices(self, rows: Rows) -> NDArray[np.int32]:
         """0 where a voter is right, and otherwise 1 plus its rival's number, which is below M."""
-        choices = self._read(rows).astype(np.int32) - self._labels[rows, None].astype(np.int32)
+        choices = self.read(rows).astype(np.int32) - self.labels[rows, None].astype(np.int32)
         choices += (choices < 0) * np.int32(self.n_classes)
         if self.n_classes > self.n_voters + 1:
             order = choices.argsort(1)
@@ -89,24 +89,26 @@ class SoftVotes(Votes):
 
     kind = "soft"
 
-    def _losses(self, rows: Rows) -> Floats:
+    def losses(self, rows: Rows) -> Floats:
         return self._others(rows).sum(2)
 
-    def _rivals(self, rows: Rows, weights: Floats) -> Floats:
+    def rivals(self, rows: Rows, weights: Floats) -> Floats:
         return weights @ self._others(rows)
 
-    def _backing(self, rows: Rows, rival: Integers) -> Floats:
+    def backing(self, rows: Rows, rival: Integers) -> Floats:
         return np.take_along_axis(self._others(rows), rival[:, None, None], 2)[..., 0]
 
-    def _voter_errors(self, rows: Rows) -> Mask:
+    def voter_errors(self, rows: Rows) -> Mask:
         others = self._others(rows)
-        return self._errs(others.reshape(-1, others.shape[2])).reshape(others.shape[:2])
+        return (
+            leads(others.reshape(-1, others.shape[2])).reshape(others.shape[:2]) <= self.tolerance
+        )
 
     def _others(self, rows: Rows) -> Floats:
         """(rows, M, C): normalised probabilities, with the true class's set to 0."""
-        chances = self._read(rows)
+        chances = self.read(rows)
         chances /= chances.sum(2, keepdims=True)
-        chances[np.arange(len(chances)), :, self._labels[rows]] = 0
+        chances[np.arange(len(chances)), :, self.labels[rows]] = 0
         return chances
 
 
@@ -115,8 +117,8 @@ class RealVotes(Votes):
 
     kind = "real"
 
-    def _losses(self, rows: Rows) -> Floats:
-        return 0.5 + (0.5 - self._labels[rows, None]) * self._read(rows)
+    def losses(self, rows: Rows) -> Floats:
+        return 0.5 + (0.5 - self.labels[rows, None]) * self.read(rows)
 
 
 SUM_TOLERANCE = 0.02  # Lets through a softmax computed in bfloat16.
@@ -169,8 +171,8 @@ def hard_votes(
     if values.dtype.kind not in "biu":  # Too slow to encode on every pass.
         values, names = _encode_in_blocks(values, names), tuple(range(len(names)))
     mask, voters = inputs.mask_for(heldout, predictions, values), inputs.voter_names(predictions)
-    votes = HardVotes(values, codes, len(names), mask, names, _names=voters)
-    return votes._with(spelled, inputs.same_rows("groups", groups, "predictions", predictions))
+    votes = HardVotes(values, codes, len(names), mask, names, voter_names=voters)
+    return votes.having(spelled, inputs.same_rows("groups", groups, "predictions", predictions))
 
 
 def soft_votes(
@@ -217,7 +219,7 @@ def soft_votes(
     codes = encode(truth.astype(object), tuple(names.tolist()))
     votes = SoftVotes(values, codes, len(names), inputs.mask_for(heldout, probabilities, values))
     groups = inputs.same_rows("groups", groups, "probabilities", probabilities)
-    return votes._with(names.tolist(), groups)
+    return votes.having(names.tolist(), groups)
 
 
 def real_votes(
@@ -249,11 +251,11 @@ def real_votes(
         "outputs", values, -1, "divide by a limit stated in advance, or clip"
     )
     codes, mask = is_positive(truth, positive), inputs.mask_for(heldout, outputs, values)
-    votes = RealVotes(values, codes, 2, mask, _names=inputs.voter_names(outputs))
+    votes = RealVotes(values, codes, 2, mask, voter_names=inputs.voter_names(outputs))
     doubts.warn_of_probabilities(lowest, codes)
     negative = next(iter(truth[codes == 0]), None)
     names = negative, 1 if positive is None else positive
-    return votes._with(names, inputs.same_rows("groups", groups, "outputs", outputs))
+    return votes.having(names, inputs.same_rows("groups", groups, "outputs", outputs))
 
 
 def majority_vote(predictions: ArrayLike, weights: ArrayLike | None = None) -> NDArray[Any]:
@@ -272,11 +274,11 @@ def majority_vote(predictions: ArrayLike, weights: ArrayLike | None = None) -> N
     values = inputs.array("predictions", predictions)
     inputs.require_axes("predictions", values, "voters")
     votes = hard_votes(values, values[:, 0])
-    q = dataclasses.replace(votes, _names=inputs.voter_names(predictions))._weights(weights)
+    q = dataclasses.replace(votes, voter_names=inputs.voter_names(predictions))._weights(weights)
 
-    def winners(rows: slice) -> NDArray[Any]:
-        rivals = votes._rivals(rows, q)
-        backers = votes._backing(rows, rivals.argmax(1))
+    def winners(rows: Rows) -> NDArray[Any]:
+        rivals = votes.rivals(rows, q)
+        backers = votes.backing(rows, rivals.argmax(1))
         voter = np.where(rivals.max(1) > 1 - rivals.sum(1), backers.argmax(1), 0)
         return np.take_along_axis(values[rows], voter[:, None], 1)[:, 0]
 

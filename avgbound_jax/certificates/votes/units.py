@@ -27,7 +27,7 @@ from scipy import special
 
 from avgbound_jax._types import Floats, Integers, Mask
 from avgbound_jax.certificates import replay
-from avgbound_jax.certificates.votes.ballots import Votes
+from avgbound_jax.certificates.votes.ballots import AnyVotes, Votes
 from avgbound_jax.risks import Label
 
 SEEN = -1
@@ -108,14 +108,14 @@ def all_seen(twins: Integers | None) -> Integers | None:
     return None if twins is None else np.where(np.bincount(twins)[twins] > 1, SEEN, twins)
 
 
-def copied_rows(votes: Any, spent: Integers | None = None) -> Integers:
+def copied_rows(votes: AnyVotes, spent: Integers | None = None) -> Integers:
     """The rows that have a copy among the voters' rows, the `spent` ones or an earlier unit.
 
     A unit is a row, or a group. Copies within one group are harmless, since it counts once.
     """
-    if (twins := votes._screened.twins) is None:
+    if (twins := votes.screened.twins) is None:
         return np.empty(0, np.int64)
-    groups = getattr(votes, "_groups", None)
+    groups = votes.groups
     places = np.arange(len(twins)) if groups is None else groups.copy()
     if spent is not None:
         places[spent] -= len(twins)
@@ -174,16 +174,16 @@ def units(votes: Any, label: Label | None, rows: Integers | None) -> tuple[Any, 
 
     None stands for every label, and for every row.
     """
-    groups = getattr(votes, "_groups", None)
+    groups = votes.groups
     if label is None and groups is None:
         return votes, rows
     rows = np.arange(votes.n_rows) if rows is None else rows
     if label is not None:
-        rows = rows[votes._labels[rows].astype(np.int64) == votes._code(label)]
+        rows = rows[votes.labels[rows].astype(np.int64) == votes.code(label)]
     if groups is not None:
         weights = np.zeros(votes.n_rows)
         weights[rows] = 1 / np.bincount(groups[rows])[groups[rows]]
-        votes = dataclasses.replace(votes, _row_weights=weights)
+        votes = dataclasses.replace(votes, row_weights=weights)
     return votes, rows
 
 
@@ -196,11 +196,11 @@ def counted_rows(votes: Votes) -> list[Integers | None]:
 def some_units(votes: Votes, key: str, count: int) -> Integers:
     """The rows of `count` units that the key draws."""
     drawn = replay.some_rows(key, votes.n_groups or votes.n_rows, count)
-    return drawn if votes._groups is None else np.flatnonzero(np.isin(votes._groups, drawn))
+    return drawn if votes.groups is None else np.flatnonzero(np.isin(votes.groups, drawn))
 
 
-def require_ungrouped(votes: Any, what: str) -> None:
-    if getattr(votes, "_groups", None) is not None:
+def require_ungrouped(votes: AnyVotes, what: str) -> None:
+    if votes.groups is not None:
         raise ValueError(f"{what} counts rows as independent, so it takes no groups")
 
 
@@ -221,7 +221,7 @@ def columns_digest(columns: Iterable[np.ndarray]) -> str:
 def some_columns(votes: Votes) -> list[np.ndarray]:
     """The labels and up to 64 voters' outputs, which is plenty to tell samples apart."""
     step = -(-votes.n_voters // 64)
-    return [*votes._values[:, ::step].reshape(votes.n_rows, -1).T, votes._labels]
+    return [*votes.values[:, ::step].reshape(votes.n_rows, -1).T, votes.labels]
 
 
 def _in_order(column: np.ndarray) -> bytes:

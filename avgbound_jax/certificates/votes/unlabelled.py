@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from avgbound_jax._doubts import DoubtError
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.certificates import inputs
-from avgbound_jax.certificates.votes.ballots import Votes
+from avgbound_jax.certificates.votes.ballots import ALL_ROWS, Rows, Votes
 from avgbound_jax.certificates.votes.doubts import check_reuse
 from avgbound_jax.certificates.votes.kinds import hard_votes, majority_vote, real_votes, soft_votes
 from avgbound_jax.certificates.votes.units import require_ungrouped, vote_patterns
@@ -20,21 +20,25 @@ ENOUGH_VARIETY = 20
 
 def unlabelled_votes(unlabelled: ArrayLike | Votes, like: Votes) -> Votes:
     """Votes of the same voters as `like`, with placeholders for labels."""
-    for votes in (like, unlabelled):
-        require_ungrouped(votes, "a bound from unlabelled rows")
+    require_ungrouped(like, "a bound from unlabelled rows")
     if isinstance(unlabelled, Votes):
+        require_ungrouped(unlabelled, "a bound from unlabelled rows")
         if unlabelled.kind != like.kind:
             raise ValueError(f"unlabelled must be {like.kind} votes, got {unlabelled.kind} ones")
-        if unlabelled._names and like._names and unlabelled._names != like._names:
+        if (
+            unlabelled.voter_names
+            and like.voter_names
+            and unlabelled.voter_names != like.voter_names
+        ):
             raise ValueError("unlabelled must have the votes' columns in the same order")
-        unlabelled = unlabelled._values
-    values = inputs.array(
-        "unlabelled", like._by_voter("unlabelled", unlabelled) if like._names else unlabelled
-    )
-    if values.shape[1:] != like._values.shape[1:] or not values.size:
+        unlabelled = unlabelled.values
+    if like.voter_names:
+        unlabelled = inputs.by_voter("unlabelled", unlabelled, like.voter_names)
+    values = inputs.array("unlabelled", unlabelled)
+    if values.shape[1:] != like.values.shape[1:] or not values.size:
         raise ValueError(
             "unlabelled must hold the same voters' outputs on one row or more, in the shape "
-            f"(rows, {', '.join(map(str, like._values.shape[1:]))}), got {values.shape}"
+            f"(rows, {', '.join(map(str, like.values.shape[1:]))}), got {values.shape}"
         )
     if like.kind == "hard":
         return hard_votes(values, values[:, 0])
@@ -43,10 +47,10 @@ def unlabelled_votes(unlabelled: ArrayLike | Votes, like: Votes) -> Votes:
 
 def require_other_rows(unlabelled: Votes, labelled: Votes) -> None:
     """Refuses unlabelled votes that repeat those of the labelled rows."""
-    if "reused_rows" in labelled._screened.waived:
+    if "reused_rows" in labelled.screened.waived:
         return
-    m, both = labelled.n_rows, np.concatenate([labelled._values, unlabelled._values])
-    patterns = vote_patterns(unlabelled_votes(both, labelled)._values)
+    m, both = labelled.n_rows, np.concatenate([labelled.values, unlabelled.values])
+    patterns = vote_patterns(unlabelled_votes(both, labelled).values)
     ends = patterns[m : 2 * m], patterns[-m:]
     if len(np.unique(patterns[:m])) >= ENOUGH_VARIETY and any(
         unlabelled.n_rows >= m and np.array_equal(end, patterns[:m]) for end in ends
@@ -56,23 +60,20 @@ def require_other_rows(unlabelled: Votes, labelled: Votes) -> None:
 
 
 def without_rows(unlabelled: Votes, rows: Integers) -> Votes:
-    return unlabelled_votes(np.delete(unlabelled._values, rows, 0), unlabelled)
+    return unlabelled_votes(np.delete(unlabelled.values, rows, 0), unlabelled)
 
 
 def count_disagreements(votes: Votes, first: Floats, second: Floats) -> int:
     """On how many rows two votes choose different classes, or either ties."""
-    agreed = dataclasses.replace(votes, _labels=_winners(votes, first))
+    agreed = dataclasses.replace(votes, labels=_winners(votes, first))
 
-    def differ(rows: slice) -> NDArray[Any]:
-        one, other = (agreed._errs(agreed._rivals(rows, q)) for q in (first, second))
-        return one | other
-
-    return int(agreed._map(differ).sum())
+    least = np.minimum(agreed.leads(ALL_ROWS, first), agreed.leads(ALL_ROWS, second))
+    return int(np.count_nonzero(least <= votes.tolerance))
 
 
 def _winners(votes: Votes, weights: Floats) -> NDArray[Any]:
-    def of_block(rows: slice) -> NDArray[Any]:
-        values = votes._read(rows)
+    def of_block(rows: Rows) -> NDArray[Any]:
+        values = votes.read(rows)
         if votes.kind == "hard":
             return majority_vote(values, weights)
         if votes.kind == "real":
