@@ -48,30 +48,16 @@ nav:
   - Using it:
       - Tutorial: tutorial.md
       - Which certificate: guide.md
+      - Risks, groups and thresholds: risks.md
       - Trained models: models.md
-      - Unlabelled rows: unlabelled.md
-      - Risks and groups: risks.md
-      - Thresholds and planning: control.md
-      - Raw tables: tables.md
-      - The mixed vote: mixed.md
-      - Command line: command-line.md
+      - Tables and the command line: tables.md
       - File formats: formats.md
-      - Pure functions: pure.md
       - Learners: learners.md
-      - Training networks: networks.md
-      - Continuous pools: continuous.md
-      - Sweeps and meshes: scale.md
-      - Checking a new bound: checking.md
-      - Tables of results: results.md
-  - Theory:
-      - The bounds: bounds.md
-      - Published bounds: literature.md
-      - Cross-fitted voters: cross-fitting.md
-      - The paper: paper.md
-  - Measurements: measurements.md
-  - API reference: # docs/hooks.py adds a page for each topic.
-      - Conventions: api.md
+      - Sweeps: sweeps.md
   - Background:
-      - Glossary: glossary.md
-      - Bibliography: bibliography.md
+      - The bounds: bounds.md
+      - The literature: literature.md
+      - Measurements: measurements.md
       - A map of the code: code.md
+  - API reference: # docs/hooks.py adds a page for each topic.
+      - Conventions and words: api.md

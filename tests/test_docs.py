@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+RESULTS = sorted(ROOT.glob("docs/results/*.md"))
 EXAMPLES = {
     name: "\n".join(re.findall(r"^```python\n(.*?)^```", path.read_text("utf-8"), re.S | re.M))
     for name, path in PAGES.items()
@@ -23,11 +24,24 @@ def test_examples_run(page, tmp_path, monkeypatch):
     exec(compile(EXAMPLES[page], f"<examples of {page}>", "exec"), {"__name__": "__main__"})
 
 
-@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.S)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES.values(), *RESULTS], ids=lambda p: str(p.relative_to(ROOT))
+)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.S)
-    for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", prose):
-        assert (page.parent / target).exists(), target
+    text = re.sub(r"`.*?`", "", prose(page), flags=re.S)
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", text):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
 @pytest.mark.slow
