@@ -31,8 +31,8 @@ __all__ = [
     "sample_linear_vote", "sample_vote", "save_certificate", "selective_curve", "soft_votes",
     "split_kl_bound", "split_rows", "stabilize", "stochastic_dirichlet_bound", "stump_outputs",
     "stump_pool", "stump_pool_from_ranges", "summarize", "sweep", "tandem_bound", "toy_problem",
-    "unexpected_bernstein_bound", "urn_bound_grid", "urn_divergence", "verify", "vote_error",
-    "vote_risks", "winnow",
+    "unexpected_bernstein_bound", "urn_bound_grid", "urn_divergence", "use_compilation_cache",
+    "verify", "vote_error", "vote_risks", "winnow",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -163,7 +163,7 @@ if TYPE_CHECKING:
         urn_divergence,
         vote_error,
     )
-    from avgbound_jax.sweeps import results_table, summarize, sweep
+    from avgbound_jax.sweeps import results_table, summarize, sweep, use_compilation_cache
     from avgbound_jax.tables import load_certificate, load_table, save_certificate
 else:
     __getattr__, __dir__ = lazy_exports(__name__)

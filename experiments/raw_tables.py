@@ -172,6 +172,7 @@ def main() -> None:
     parser.add_argument("--rows", type=float, help="only fit one synthetic table of this size")
     parser.add_argument("--out", type=Path, help="also write the figures to this Markdown file")
     arguments = parser.parse_args()
+    ab.use_compilation_cache()
     if arguments.rows:
         print(at_scale(int(arguments.rows)))
         return

@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from avgbound_jax import sweeps
 from avgbound_jax._cli import report
 from avgbound_jax._cli.report import check_outputs, finish, write
 from avgbound_jax._doubts import DOUBTS
@@ -41,6 +42,7 @@ def learn(args: Namespace) -> None:
     prior = _masses(args.prior, sample)
     report.note(sample.notes)
     search = {"method": args.method, "prior_fraction": args.prior_fraction, "delta": args.delta}
+    sweeps.use_compilation_cache()
     finish(args, goal.learn(args.seed, sample.votes, prior=prior, **search), sample)
 
 
@@ -60,6 +62,8 @@ def fit(args: Namespace) -> None:
         delta=args.delta,
         seed=args.seed,
     )
+    if plan.searches:
+        sweeps.use_compilation_cache()
     day_first = _DAY_FIRST.get(args.dates)
     options = TableOptions(day_first, args.ignore, args.keep, args.categorical, args.waive)
     certificates, sample = fit_file(args.file, _recipe(args, Recipe()), plan, options)

@@ -25,6 +25,7 @@ from avgbound_jax.learners.pools.stumps import stump_pool
 from avgbound_jax.learners.pools.toy import toy_problem
 from avgbound_jax.primitives.divergences import kl_divergence
 from avgbound_jax.primitives.voting import margins
+from avgbound_jax.sweeps.cache import use_compilation_cache
 from avgbound_jax.sweeps.running import sweep
 from avgbound_jax.sweeps.summary import summarize
 from avgbound_jax.tables.saved import save_certificate
@@ -48,6 +49,7 @@ measures only to within several points.
 
 
 def demo(args: Namespace) -> None:
+    use_compilation_cache()
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
 

@@ -179,7 +179,8 @@ examples:
   avgbound predict vote.json new.csv --out predictions.csv
   avgbound verify vote.json table.csv
 
-avgbound COMMAND --help lists a command's options."""
+avgbound COMMAND --help lists a command's options.
+Compiled programs are kept in your cache folder, unless you set AVGBOUND_CACHE=0."""
 _TABLE = "text, .xlsx, .parquet, ARFF, LIBSVM, or - for standard input"
 _VOTES = "a table with a column a voter, or an .npz with predictions, labels and maybe heldout"
 _UNSEEN = "The voters and the prior must never have seen the rows."

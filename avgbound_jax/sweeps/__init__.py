@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 from avgbound_jax._support import lazy_exports
 
 __all__ = [
-    "results_table", "summarize", "sweep",
+    "results_table", "summarize", "sweep", "use_compilation_cache",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
+    from avgbound_jax.sweeps.cache import use_compilation_cache
     from avgbound_jax.sweeps.results import results_table
     from avgbound_jax.sweeps.running import sweep
     from avgbound_jax.sweeps.summary import summarize

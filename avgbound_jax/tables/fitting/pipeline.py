@@ -225,7 +225,7 @@ class Plan:
         inputs.fraction("delta", self.delta)
         if not isinstance(self.n_trees, numbers.Integral) or self.n_trees < 1:
             raise ValueError(f"n_trees must be a whole number of 1 or more, got {self.n_trees!r}")
-        if self.goal.target is not None and self._searches:
+        if self.goal.target is not None and self.searches:
             raise ValueError(
                 "a target needs a vote fixed in advance: any voters but stumps, with no method or "
                 "prior fraction"
@@ -251,7 +251,7 @@ class Plan:
         return vote
 
     @property
-    def _searches(self) -> bool:
+    def searches(self) -> bool:
         """Whether the counted rows weight the voters. Otherwise the spent rows fixed the vote."""
         return self.pool == "stumps" or self.method is not None or self.prior_fraction is not None
 
@@ -288,7 +288,7 @@ class Plan:
         )
 
     def _certify(self, votes: Votes, goal: Goal) -> Certificates:
-        if not self._searches:
+        if not self.searches:
             return goal.certify(votes, delta=self.delta)
         search = {"method": self.method, "prior_fraction": self.prior_fraction}
         return goal.learn(self.seed, votes, prior=None, delta=self.delta, **search)

@@ -1,0 +1,75 @@
+"""The persistent cache of compiled programs."""
+
+import os
+import stat
+import subprocess
+import sys
+
+import jax
+import pytest
+
+import avgbound_jax as ab
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the tests set XDG_CACHE_HOME")
+
+FOLDER, SIZE = "jax_compilation_cache_dir", "jax_compilation_cache_max_size"
+SECONDS, ENABLED = "jax_persistent_cache_min_compile_time_secs", "jax_enable_compilation_cache"
+DEFAULTS = {FOLDER: None, SIZE: -1, SECONDS: 1.0, ENABLED: True}
+
+
+@pytest.fixture
+def use(tmp_path, monkeypatch):
+    """Calls the function under JAX's defaults and the user's changes, and gives the settings."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for name in ("AVGBOUND_CACHE", *map(str.upper, DEFAULTS)):
+        monkeypatch.delenv(name, raising=False)
+    before = {name: jax.config.values[name] for name in DEFAULTS}
+
+    def use(**changes):
+        for name, value in (DEFAULTS | changes).items():
+            jax.config.update(name, value)
+        ab.use_compilation_cache()
+        return {name: jax.config.values[name] for name in DEFAULTS}
+
+    yield use
+    for name, value in before.items():
+        jax.config.update(name, value)
+
+
+def test_the_folder_is_private_and_limited(use, tmp_path):
+    found = use()
+    assert found[FOLDER] == str(tmp_path / "cache" / "avgbound_jax" / "compiled")
+    assert stat.S_IMODE(os.stat(found[FOLDER]).st_mode) == 0o700
+    assert found[SIZE] == 256 * 2**20
+
+
+def test_the_user_s_settings_win(use, monkeypatch):
+    for changes in ({FOLDER: "mine"}, {ENABLED: False}):
+        assert use(**changes) == DEFAULTS | changes
+    assert use(**{SIZE: 5, SECONDS: 9.0}).items() >= {SIZE: 5, SECONDS: 9.0}.items()
+    monkeypatch.setenv(SIZE.upper(), "-1")
+    assert use()[SIZE] == -1
+
+
+def test_it_can_be_off_or_unwritable(use, tmp_path, monkeypatch):
+    monkeypatch.setenv("AVGBOUND_CACHE", "0")
+    assert use() == DEFAULTS
+    assert not list(tmp_path.iterdir())
+    monkeypatch.delenv("AVGBOUND_CACHE")
+    (tmp_path / "cache").write_text("a file, where a folder should be")
+    assert use() == DEFAULTS
+
+
+@pytest.mark.slow
+def test_only_a_command_that_compiles_fills_it(use, tmp_path):
+    def avgbound(command):
+        program = [sys.executable, "-m", "avgbound_jax", command, "votes.csv"]
+        return subprocess.run(program, cwd=tmp_path, capture_output=True, check=True)
+
+    (tmp_path / "votes.csv").write_text("a,b,label\n" + "1,1,1\n0,1,0\n1,0,0\n" * 10)
+    avgbound("certify")
+    assert not (tmp_path / "cache").exists()
+    first = avgbound("learn")
+    assert list((tmp_path / "cache").rglob("*-cache"))
+    again = avgbound("learn")
+    assert (again.stdout, again.stderr) == (first.stdout, b"")
