@@ -160,10 +160,6 @@ class Risk:
         return self.classes[0] if self._condition == "prediction" else None
 
     @property
-    def _class_costs(self) -> dict[Label, float]:  # TEMPORARY
-        return self.class_costs
-
-    @property
     def class_costs(self) -> dict[Label, float]:
         """What each class's error is multiplied by, where that is above 0."""
         if not self.by_class:

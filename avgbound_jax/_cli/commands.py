@@ -137,13 +137,13 @@ def _read_voters(args: Namespace) -> tuple[Goal, FileVotes]:
     goal, recipe = _goal(args), _recipe(args, Recipe(abstain=args.abstain))
     sample = read_votes(args.file, recipe, ignore=args.ignore, keep=args.keep, waive=args.waive)
     sample = _named(sample, goal)
-    require_classes(args.file, sample.votes._spelled, goal)
+    require_classes(args.file, sample.votes.classes, goal)
     return goal, sample
 
 
 def _named(sample: FileVotes, goal: Goal) -> FileVotes:
-    labels = as_labels(sample.votes._spelled, goal, sample.recipe.dialect.match)
-    return sample._replace(votes=sample.votes._with(classes=labels))
+    labels = as_labels(sample.votes.classes, goal, sample.recipe.dialect.match)
+    return sample._replace(votes=sample.votes.having(classes=labels))
 
 
 def _masses(source: str | None, sample: FileVotes) -> Floats | None:

@@ -53,7 +53,7 @@ def draw(certificates: Sequence[Certificate], votes: Votes) -> list[Picture]:
     pictures.append(Picture("The distribution of the margins", _MARGINS, svg))
     # The curve counts every row, so neither a voter nor the prior may have seen one.
     unseen = votes.heldout is None and cert.evidence.prior_rows is None
-    if unseen and (cert.risk is None or cert.risk._condition == "lead"):
+    if unseen and (cert.risk is None or cert.risk.abstains):
         curve = selective_curve(votes, cert.weights, prior=cert.prior, delta=cert.delta)
         lead = cert.risk.lead if cert.risk else None
         svg = _svg(lambda ax: plots.selective_curve(curve, lead=lead, ax=ax), 4)
@@ -113,7 +113,7 @@ def render(
     return environment.from_string(template).render(
         cert=cert,
         certificates=[cert, *others],
-        by_class=all(c.risk and c.risk._condition == "label" for c in (cert, *others)),
+        by_class=all(c.risk and c.risk.by_class for c in (cert, *others)),
         title=title,
         figures=figures,
         classes=classes,

@@ -36,15 +36,15 @@ class Balance(NamedTuple):
 
 def balance(certificates: Certificates, votes: Votes) -> Balance:
     """The counts of the certified rule on the votes' rows. A tie is an error."""
-    goal, weights, labels = Goal.of(certificates), certificates[0].weights, votes._labels
+    goal, weights, labels = Goal.of(certificates), certificates[0].weights, votes.labels
 
     def decided(rows: slice) -> np.ndarray:
         totals = _totals(votes, rows, weights)
-        places = goal.decide(totals, votes._spelled)
-        tied = (totals >= totals.max(1, keepdims=True) - votes._tolerance).sum(1) > 1
+        places = goal.decide(totals, votes.classes)
+        tied = (totals >= totals.max(1, keepdims=True) - votes.tolerance).sum(1) > 1
         return np.c_[places, (places != labels[rows]) | (tied & (not goal.needs_leads))]
 
-    places, errs = votes._map(decided).T
+    places, errs = votes.by_blocks(decided).T
     answered = places != ABSTAINS
     columns = {"rows": labels, "errors": labels[answered & (errs == 1)]}
     columns |= {"predicted": places[answered]}
@@ -52,7 +52,7 @@ def balance(certificates: Certificates, votes: Votes) -> Balance:
         columns["unanswered"] = labels[~answered]
     tally = {name: np.bincount(x, minlength=votes.n_classes) for name, x in columns.items()}
     counts: list[dict[str, Any]] = [
-        {"class": str(votes._spelled[c])} | {name: int(n[c]) for name, n in tally.items()}
+        {"class": str(votes.classes[c])} | {name: int(n[c]) for name, n in tally.items()}
         for c in np.flatnonzero(tally["rows"])
     ]
     commonest = max(counts, key=lambda row: row["rows"])
@@ -72,8 +72,8 @@ def balance(certificates: Certificates, votes: Votes) -> Balance:
 def _totals(votes: Votes, rows: slice, weights: Floats) -> Floats:
     """(rows, C): each class's weight in the vote."""
     if votes.kind == "hard" and votes.n_classes != 2:
-        return class_totals(votes._read(rows), weights, votes.n_classes)
-    rivals, truth = votes._rivals(rows, weights), votes._labels[rows, None]
+        return class_totals(votes.read(rows), weights, votes.n_classes)
+    rivals, truth = votes.rivals(rows, weights), votes.labels[rows, None]
     return np.where(truth == np.arange(votes.n_classes), 1 - rivals.sum(1, keepdims=True), rivals)
 
 

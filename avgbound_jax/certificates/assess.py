@@ -19,13 +19,11 @@ from avgbound_jax.certificates.votes.ballots import (
     Sums,
     Votes,
     tally,
-    with_classes,  # noqa: F401
 )
 from avgbound_jax.certificates.votes.units import copied_rows, units
 from avgbound_jax.risks import (
     ERROR,
     Risk,
-    asked_risks,  # noqa: F401
     combined,
     rates_of,
 )

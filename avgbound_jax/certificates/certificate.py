@@ -35,7 +35,7 @@ def sentence(cert: "Certificate") -> str:
     assert cert.search is not None
     assert cert.risk is not None
     risk, search, level = cert.risk, cert.search, wording.confidence(cert.delta)
-    target, tried = wording.percent_up(search.target), wording.counted(len(search.leads), "lead")
+    target, tried = wording.percent_up(search.target), wording.quantity(len(search.leads), "lead")
     sample, units = wording.sample(cert.n_rows, cert.n_groups)
     name, rule = "the error", "answers only where it leads"
     if risk.classes:

@@ -144,9 +144,9 @@ def _gibbs_by_pairs(votes: Votes, allowed: Mask, by_pair: Floats) -> float:
     """G over the rows that both voters of a pair never saw; each row weighs `by_pair` (M, M)."""
     assert votes.heldout is not None
     total = 0.0
-    for rows in inputs.blocks(votes.n_rows, votes._width):
+    for rows in inputs.blocks(votes.n_rows, votes.width):
         unseen = votes.heldout[rows][:, allowed]
-        total += (votes._losses(rows)[:, allowed] * unseen * (unseen @ by_pair)).sum()
+        total += (votes.losses(rows)[:, allowed] * unseen * (unseen @ by_pair)).sum()
     return total
 
 

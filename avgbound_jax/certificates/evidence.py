@@ -147,7 +147,7 @@ def percent_down(bound: float) -> str:
     return f"{rounded(bound, decimal.ROUND_FLOOR, 100)}%"
 
 
-def counted(count: int, unit: str) -> str:
+def quantity(count: int, unit: str) -> str:
     return f"{count:,} {unit}{'s' * (count != 1)}"
 
 
@@ -160,8 +160,8 @@ def confidence(delta: float) -> str:
 def sample(n_rows: int, n_groups: int | None) -> tuple[str, str]:
     """The size of a sample, and the name of its independent units."""
     if n_groups:
-        return f"{counted(n_rows, 'row')} in {counted(n_groups, 'group')}", "groups"
-    return counted(n_rows, "row"), "rows"
+        return f"{quantity(n_rows, 'row')} in {quantity(n_groups, 'group')}", "groups"
+    return quantity(n_rows, "row"), "rows"
 
 
 def figure(risk: Risk | None, bound: float) -> str:
@@ -195,7 +195,7 @@ def claim(
 def class_counts(parts: Sequence[Part], unit: str) -> list[str]:
     """How many units each class had, and its own bound. Many classes are left to `parts`."""
     shown = [
-        f"{counted(part.n_units, unit)} of class {part.label!r}"
+        f"{quantity(part.n_units, unit)} of class {part.label!r}"
         + f" (error at most {percent_up(part.bound)})" * (len(parts) > 1)
         for part in parts
         if part.rate == "error"
@@ -218,7 +218,7 @@ def copies(found: Copies | None) -> list[str]:
         return []
     count = len(found.rows) + (0 if found.unlabelled is None else len(found.unlabelled))
     return [
-        f"It is the worse of the results with and without {counted(count, 'row')} found to be "
+        f"It is the worse of the results with and without {quantity(count, 'row')} found to be "
         "exact copies of others."
     ]
 

@@ -130,7 +130,7 @@ def _learn_pool(
             keys = keys._replace(rows=keys.rows ^ digest[:2])
             fraction = inputs.fraction("prior_fraction", prior_fraction)
             count = rows_for_prior(fraction, votes.n_groups or votes.n_rows)
-            spent = some_units(votes, draws.spelled(*keys[1:]), count)
+            spent = some_units(votes, draws.key_text(*keys[1:]), count)
             p = learned_prior(votes, spent, terms.prior, rng, risks)
             terms = dataclasses.replace(terms, prior=p, weights=p)
         counted = assess.other_rows(votes, spent)
@@ -139,7 +139,7 @@ def _learn_pool(
         ]
         found = _assessments(terms, risks, methods, searches, votes)
         best = min(found, key=lambda each: sum(one.bounds[0] for one in each))
-    return [assess.learned_certificate(x, votes, spent, draws.spelled(*keys[1:])) for x in best]
+    return [assess.learned_certificate(x, votes, spent, draws.key_text(*keys[1:])) for x in best]
 
 
 def _methods(terms: Claim, name: str | None, risks: Sequence[Risk]) -> list[Method]:
@@ -215,7 +215,7 @@ def certify_learned(votes: Votes, learned: LearnedVote, *, waive: Waive = ()) ->
         raise ValueError(
             f"learned is for {sizes[0]} rows and {sizes[1]} voters, and not for {votes}"
         )
-    table, key = shares.TABLES[int(replay.table)], draws.spelled(*replay.words)
+    table, key = shares.TABLES[int(replay.table)], draws.key_text(*replay.words)
     plan, p = list(table.plans)[int(replay.plan)], inputs.prior(learned.prior, votes.n_voters)
     if votes.heldout is not None and not replay.out_of_bag:
         raise ValueError("votes has a heldout mask, and learn_vote was not given it")

@@ -20,7 +20,7 @@ from avgbound_jax._types import Floats, Integers
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 
 
-def spelled(for_votes: ArrayLike, for_rows: ArrayLike) -> str:
+def key_text(for_votes: ArrayLike, for_rows: ArrayLike) -> str:
     """The key that a certificate records, from two words for each kind of draw."""
     return "threefry:" + np.array([for_votes, for_rows], ">u4").tobytes().hex()
 

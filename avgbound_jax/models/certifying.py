@@ -56,7 +56,7 @@ def checked_labels(y: ArrayLike) -> NDArray[Any]:
     return labels
 
 
-def counted(
+def checked_rows(
     model: Any,
     X: Any,
     labels: NDArray[Any],
@@ -196,7 +196,7 @@ def certify_model(
     goal = Goal.asked(risk, target)
     groups = checked_groups(X, groups, rows, goal)
     waived = waivers(waive, None if check_leaks else "leaks")
-    found, notes = counted(model, X, labels, rows, unlabelled, refit, waived, groups, goal)
+    found, notes = checked_rows(model, X, labels, rows, unlabelled, refit, waived, groups, goal)
     if rows == "unseen" and (classes := getattr(model, "classes_", None)) is not None:
         goal = goal.over(list(classes))
     if isinstance(found, Votes):
@@ -244,7 +244,7 @@ def model_votes(
     labels, goal = checked_labels(aligned(X, y)), Goal.asked(risk, target)
     groups = checked_groups(X, groups, rows, goal)
     waived = waivers(waive, None if check_leaks else "leaks")
-    found, _ = counted(model, X, labels, rows, unlabelled, refit, waived, groups, goal)
+    found, _ = checked_rows(model, X, labels, rows, unlabelled, refit, waived, groups, goal)
     if isinstance(found, Votes):
         return unseen_votes(model, X, labels, found.having(groups=groups))
     votes, weights = found.whole()

@@ -163,7 +163,7 @@ def fit_file(
 
 
 def _source(table: Table, label: int, recipe: Recipe, plan: Plan, options: TableOptions) -> Source:
-    def spelled(names: Collection[str]) -> set[str]:
+    def in_table(names: Collection[str]) -> set[str]:
         return {table.names[table.column(name)] for name in names}
 
     def labels(seen: Sequence[str] = ()) -> list[Any]:
@@ -176,8 +176,8 @@ def _source(table: Table, label: int, recipe: Recipe, plan: Plan, options: Table
     named = [name for name in table.names if not UNNAMED.fullmatch(_text.fold(name))]
     chosen = screening.input_columns(table, label, ignore, [*options.keep, *named])
     names = [table.names[column] for column in chosen]
-    columns = features.table_columns(table, names, spelled(options.categorical))
-    (truth,), keep = features.table_columns(table, [table.names[label]]), spelled(options.keep)
+    columns = features.table_columns(table, names, in_table(options.categorical))
+    (truth,), keep = features.table_columns(table, [table.names[label]]), in_table(options.keep)
     if "leaks" not in options.waive:
         features.check_for_label(table, (c for c in columns if c.name not in keep), truth)
     kept = (column.as_categories() for column in columns if column.name in keep)
@@ -187,7 +187,7 @@ def _source(table: Table, label: int, recipe: Recipe, plan: Plan, options: Table
         label=truth,
         classes_of=functools.partial(_classes_of, table.take([label]), plan.pool),
         keep=keep,
-        ignored=features.table_columns(table, sorted(spelled(options.ignore))),
+        ignored=features.table_columns(table, sorted(in_table(options.ignore))),
         day_first=options.day_first,
         groups=groups,
         named=labels,

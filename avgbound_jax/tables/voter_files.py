@@ -124,13 +124,13 @@ def read_archive(path: Path, recipe: Recipe, waive: Collection[str]) -> FileVote
     notes += ["pass --group groups to count groups in place of rows"] * ("groups" in others)
     tested = set(_TEST_ARRAYS) <= set(names)
     with noting(notes):
-        votes = _votes(path, recipe, predictions, labels, *heldout)._with(groups=groups)
+        votes = _votes(path, recipe, predictions, labels, *heldout).having(groups=groups)
         test = _votes(path, recipe, *typed.read_arrays(path, _TEST_ARRAYS)) if tested else None
     # An array called `groups`, or like an id, says that the rows are not independent.
     named = [name for name in others if may_be_id(name)]
     ids = zip(named, typed.read_arrays(path, named), strict=True)
     columns = [column_of(name, cells) for name, cells in ids if cells.shape == labels.shape]
-    check_ids(columns, waivers(waive), votes._groups)
+    check_ids(columns, waivers(waive), votes.groups)
     if test is not None and test.n_voters != votes.n_voters:
         raise FileError(path, f"test_predictions must have {votes.n_voters} voters too")
     return FileVotes(votes, recipe, list(dict.fromkeys(notes)), test)
@@ -216,13 +216,13 @@ def _read_columns(
     codes, classes = read_classes(_without_gaps(chosen, recipe))
     waived = waivers(waived, check_voters(chosen, codes, classes, keep, waived))
     votes = hard_votes(codes[:, :-1], codes[:, -1])
-    votes = votes._with([classes[cast(int, code)] for code in votes._spelled], groups)
+    votes = votes.having([classes[cast(int, code)] for code in votes.classes], groups)
     recipe = dataclasses.replace(recipe, classes=tuple(classes))
     return _waiving(FileVotes(votes, recipe, table.notes), waived)
 
 
 def _waiving(sample: FileVotes, waived: Collection[str]) -> FileVotes:
-    votes = dataclasses.replace(sample.votes, _screened=Screened(waivers(waived)))
+    votes = dataclasses.replace(sample.votes, screened=Screened(waivers(waived)))
     return sample._replace(votes=votes)
 
 
@@ -241,8 +241,8 @@ def vote_on_array(predictions: np.ndarray, recipe: Recipe, rule: Rule) -> Answer
     """The vote's class on each row of (m, M) predictions."""
     if recipe.positive is None:
         votes = hard_votes(predictions, predictions[:, 0])
-        names = np.array(votes._class_names, predictions.dtype).astype(str).tolist()
-        return rule.on_choices(votes._read(slice(None)), names)
+        names = np.array(votes.class_names, predictions.dtype).astype(str).tolist()
+        return rule.on_choices(votes.read(slice(None)), names)
     margins = real_votes(predictions, np.ones(len(predictions))).margins(rule.weights)
     totals = 0.5 + np.outer(margins, [-0.5, 0.5])
     return rule.on_totals(totals, [_negative(recipe), recipe.positive])

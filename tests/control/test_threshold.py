@@ -216,4 +216,4 @@ def test_bad_input_is_named(options, cause):
 
 def test_verify_finds_a_models_own_votes_beside_its_members():
     members = ab.hard_votes(np.c_[LABELS, LABELS], LABELS)
-    ab.verify(FOUND, dataclasses.replace(members, _predicted=VOTES))
+    ab.verify(FOUND, dataclasses.replace(members, predicted=VOTES))

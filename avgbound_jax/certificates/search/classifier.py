@@ -12,7 +12,7 @@ from avgbound_jax.bounds.exact import Event
 from avgbound_jax.certificates import numerics
 from avgbound_jax.certificates.certificate import Certificate
 from avgbound_jax.certificates.given import certify
-from avgbound_jax.certificates.votes.linear import LinearVotes, rescaled
+from avgbound_jax.certificates.methods.linear import LinearVotes, rescaled
 from avgbound_jax.learners.linear_search import N_DRAWS, Form, Moments, descend_each
 from avgbound_jax.primitives.gaussian import Gaussian
 
@@ -30,7 +30,7 @@ def learn_linear(votes: LinearVotes, delta: float) -> Certificate:
     The covariance is full up to 160 features, diagonal along the rows' principal axes up to
     2,048, and diagonal beyond.
     """
-    d, rows = votes.n_features, rescaled(votes._rows())
+    d, rows = votes.n_features, rescaled(votes.signed_rows())
     rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 0.5)  # Zero rows stay zero.
     form: Form = "full" if d <= _MOST_FOR_FULL else "diagonal"
     axes = np.linalg.eigh(rows.T @ rows)[1] if _MOST_FOR_FULL < d <= _MOST_FOR_ROTATED else None

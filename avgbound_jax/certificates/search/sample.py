@@ -16,13 +16,12 @@ from numpy.typing import ArrayLike, NDArray
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.bounds.published.second_order import MOMENT_BOUNDS
 from avgbound_jax.certificates import inputs, replay
-from avgbound_jax.certificates.assess import with_classes
 from avgbound_jax.certificates.methods.method import Claim
 from avgbound_jax.certificates.methods.moments import VoterRisks
 from avgbound_jax.certificates.search.descent import fit_prior
 from avgbound_jax.certificates.search.leads import LEAST_MASS, Leads, Task
 from avgbound_jax.certificates.search.proposals import Keys, Search
-from avgbound_jax.certificates.votes.ballots import Votes
+from avgbound_jax.certificates.votes.ballots import Votes, with_classes
 from avgbound_jax.certificates.votes.kinds import HardVotes
 from avgbound_jax.certificates.votes.units import units
 from avgbound_jax.learners.published_search import minimize_moment_bound
@@ -39,26 +38,26 @@ def emphasised(votes: Votes, risks: Sequence[Risk]) -> list[Votes]:
 
     Each set sums to the number of rows that would pay as much for complexity as the risks do.
     """
-    if votes._groups is None and all(risk._condition in (None, "lead") for risk in risks):
+    if votes.groups is None and not any(risk.classes or risk.by_class for risk in risks):
         return [votes]
-    discovers = any(risk._condition == "prediction" for risk in risks)
+    discovers = any(risk.predicted is not None for risk in risks)
     return [_weighted(votes, risks, ratio) for ratio in _FALSE_ALARMS[: None if discovers else 1]]
 
 
 def _weighted(votes: Votes, risks: Sequence[Risk], false_alarms: float) -> Votes:
     def of_class(label: Label | None) -> np.ndarray:
         counted, rows = units(votes, label, np.arange(votes.n_rows))
-        if counted._groups is None:
+        if counted.groups is None:
             return np.bincount(np.asarray(rows), minlength=votes.n_rows).astype(float)
-        return np.asarray(counted._row_weights)
+        return np.asarray(counted.row_weights)
 
     everyone, terms = of_class(None), []
     for risk in risks:
-        if risk._condition == "prediction":
-            own = everyone * (of_class(risk.classes[0]) > 0)
+        if risk.predicted is not None:
+            own = everyone * (of_class(risk.predicted) > 0)
             terms += [(1 / (1 + false_alarms), own), (1 / (1 + 1 / false_alarms), everyone - own)]
-        elif risk._condition == "label":
-            costs = with_classes(risk, votes)._class_costs
+        elif risk.by_class:
+            costs = with_classes(risk, votes).class_costs
             terms += [(cost, of_class(label)) for label, cost in costs.items()]
         else:
             terms.append((1.0, everyone))
@@ -67,7 +66,7 @@ def _weighted(votes: Votes, risks: Sequence[Risk], false_alarms: float) -> Votes
     weights = np.sum([cost / total * rows / rows.sum() for cost, rows in terms], axis=0)
     n_rows = (total / sum(cost / np.sqrt(rows.sum()) for cost, rows in terms)) ** 2
     # The weights already count each group once, so the search must not weigh groups again.
-    return dataclasses.replace(votes, _row_weights=max(n_rows, 1) * weights + _FLOOR, _groups=None)
+    return dataclasses.replace(votes, row_weights=max(n_rows, 1) * weights + _FLOOR, groups=None)
 
 
 _MOST_ENTRIES = 2**24
@@ -90,20 +89,20 @@ def take_sample(votes: Votes, prior: Floats, rng: np.random.Generator) -> Leads:
     rows = affordable(np.arange(votes.n_rows), entries, rng)
 
     def read(some: Integers) -> NDArray[Any]:
-        order = np.argsort(-votes._rivals(some, (prior > 0) / len(voters)), axis=1, kind="stable")
+        order = np.argsort(-votes.rivals(some, (prior > 0) / len(voters)), axis=1, kind="stable")
         if compact and isinstance(votes, HardVotes):
             places = np.pad(np.minimum(order.argsort(1), n_rivals) + 1, ((0, 0), (1, 0)))
-            return np.take_along_axis(places, votes._choices(some)[:, voters], 1).astype(np.uint8)
-        right = 1 - votes._losses(some)
-        leads = [(right - votes._backing(some, rival))[:, voters] for rival in order.T[:n_rivals]]
+            return np.take_along_axis(places, votes.choices(some)[:, voters], 1).astype(np.uint8)
+        right = 1 - votes.losses(some)
+        leads = [(right - votes.backing(some, rival))[:, voters] for rival in order.T[:n_rivals]]
         return np.array(leads, np.float32)
 
-    parts = [read(rows[block]) for block in inputs.blocks(len(rows), votes._width)]
+    parts = [read(rows[block]) for block in inputs.blocks(len(rows), votes.width)]
     table, width = np.concatenate(parts, axis=-2), _at_least(len(voters), _LEAST_WIDTH)
     height = _at_least(len(rows), _LEAST_ENTRIES // width)
     padding = [(0, 0), (0, height - len(rows)), (0, width - len(voters))][-table.ndim :]
     mask: Any = np.arange(height) < len(rows)
-    weights = np.ones(len(rows)) if votes._row_weights is None else votes._row_weights[rows]
+    weights = np.ones(len(rows)) if votes.row_weights is None else votes.row_weights[rows]
     emphasis: Any = np.pad(weights.astype(np.float32), (0, height - len(rows)))
     padded: Any = np.pad(table, padding)
     return Leads(padded, mask, n_rivals, emphasis)
@@ -135,7 +134,7 @@ def learned_prior(
 ) -> Floats:
     """Logistic weights from these `rows` alone, within the support of `base`."""
     with jax.enable_x64(False):
-        spent = votes._only(affordable(rows, votes._width, rng))
+        spent = votes.only(affordable(rows, votes.width, rng))
         leads = take_sample(emphasised(spent, risks)[0], base, rng)
         seed = rng.integers(2**32, dtype=np.uint32)
         prior = widened(fit_prior(seed, leads, padded_prior(base)), base)
@@ -157,7 +156,7 @@ class HostSearch:
 
     def draw(self) -> dict[str, Any]:
         counts, posterior, trial = self._search.draw()
-        key, q = replay.spelled(*self.keys[1:]), widened(posterior, self.claim.prior)
+        key, q = replay.key_text(*self.keys[1:]), widened(posterior, self.claim.prior)
         return replay.replayed(key, int(trial), q, int(np.sum(np.asarray(counts))))
 
     def weights(self) -> Floats:
@@ -182,7 +181,7 @@ class HostSearch:
     def _search(self) -> Search:
         leads = take_sample(self.votes, self.claim.prior, self.rng)
         n_rows = self.votes.n_rows if self.counted is None else len(self.counted)
-        if (weights := self.votes._row_weights) is not None:
+        if (weights := self.votes.row_weights) is not None:
             n_rows = max(round(n_rows * weights.mean()), 1)
         # Were complexity priced for far more rows than the search sees, it would overfit those.
         n_rows = min(n_rows, 2 * int(np.count_nonzero(leads.mask)))

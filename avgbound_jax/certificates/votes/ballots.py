@@ -79,14 +79,7 @@ class Claim:
         return dataclasses.replace(self, weights=weights, details=details)
 
 
-class _Old(abc.ABCMeta):  # TEMPORARY
-    def __call__(cls, *args: Any, **named: Any) -> Any:
-        for old in {*named} & {"_screened", "_groups", "_row_weights", "_predicted"}:
-            named[old[1:]] = named.pop(old)
-        return super().__call__(*args, **named)
-
-
-class AnyVotes(metaclass=_Old):
+class AnyVotes(abc.ABC):
     """Labelled rows as one kind of voter sees them. Each kind is a frozen dataclass.
 
     Attributes:
@@ -104,12 +97,6 @@ class AnyVotes(metaclass=_Old):
     groups: Integers | None = None
     row_weights: Floats | None = None
     screened: Screened = UNSCREENED
-
-    def __getattr__(self, name: str) -> Any:  # TEMPORARY
-        new = {"_spelled": "classes", "_with": "having", "_rows": "signed_rows"}.get(name, name[1:])
-        if name[0] != "_" or name[1] == "_":
-            raise AttributeError(name)
-        return getattr(self, new)
 
     @property
     @abc.abstractmethod
@@ -218,17 +205,17 @@ class Votes(AnyVotes):
 
     def error(self, weights: ArrayLike | None = None) -> float:
         """The fraction of rows on which the vote errs or ties. No weights is the uniform vote."""
-        return float(np.mean(self.leads(ALL_ROWS, self._weights(weights)) <= self.tolerance))
+        return float(np.mean(self.leads(ALL_ROWS, self.checked_weights(weights)) <= self.tolerance))
 
     def margins(self, weights: ArrayLike | None = None) -> Floats:
         """(m,) values of 2f − 1, for the true class's weight f in the vote; ties are exactly 0."""
-        q = self._weights(weights)
-        margins = self._map(lambda rows: np.clip(1 - 2 * (self.losses(rows) @ q), -1, 1))
+        q = self.checked_weights(weights)
+        margins = self.by_blocks(lambda rows: np.clip(1 - 2 * (self.losses(rows) @ q), -1, 1))
         return np.where(abs(margins) <= self.tolerance, 0, margins)
 
     def outputs(self) -> Floats:
         """(m, M) margins of the single voters. With labels of 1 they feed the pure functions."""
-        return self._map(lambda rows: np.clip(1 - 2 * self.losses(rows), -1, 1))
+        return self.by_blocks(lambda rows: np.clip(1 - 2 * self.losses(rows), -1, 1))
 
     def __repr__(self) -> str:
         sizes = f"{self.n_rows} rows, {self.n_voters} voters, {self.n_classes} classes"
@@ -263,7 +250,7 @@ class Votes(AnyVotes):
         if of is not None:
             labels = np.broadcast_to(np.min_scalar_type(self.n_classes).type(of), self.n_rows)
             return dataclasses.replace(self, labels=labels).leads(rows, weights)
-        return self._map(lambda some: leads(self.rivals(some, weights)), rows)
+        return self.by_blocks(lambda some: leads(self.rivals(some, weights)), rows)
 
     def top_leads(self, rows: Rows, weights: Floats) -> Floats:
         """The top class's weight in the vote less the next one's."""
@@ -273,7 +260,7 @@ class Votes(AnyVotes):
             second, top = np.partition(np.c_[rivals, 1 - rivals.sum(1)], -2, axis=1)[:, -2:].T
             return top - second
 
-        return self._map(of_block, rows)
+        return self.by_blocks(of_block, rows)
 
     def code(self, label: Label) -> int:
         """The place of a class in `classes`, or −1 for one that the votes do not know."""
@@ -338,13 +325,16 @@ class Votes(AnyVotes):
         grouped = self.groups is not None
         return Claim(shares.CURRENT, plan, delta, p, q, grouped=grouped, record=record)
 
-    def _map(self, function: Callable[[Rows], NDArray[Any]], rows: Rows = ALL_ROWS) -> NDArray[Any]:
+    def by_blocks(
+        self, function: Callable[[Rows], NDArray[Any]], rows: Rows = ALL_ROWS
+    ) -> NDArray[Any]:
         """`function` of one block of rows, or of all of them, which it is given block by block."""
         if rows is not ALL_ROWS:
             return function(rows)
         return np.concatenate([function(block) for block in self.blocks()])
 
-    def _weights(self, weights: ArrayLike | None) -> Floats:
+    def checked_weights(self, weights: ArrayLike | None) -> Floats:
+        """(M,) weights that sum to 1, in the order of the voters. None is the uniform vote."""
         masses = np.ones(self.n_voters) if weights is None else weights
         masses = inputs.by_voter("weights", masses, self.voter_names)
         return inputs.distribution("weights", masses, self.n_voters)

@@ -166,13 +166,13 @@ def hard_votes(
         )
     if classes is None:
         doubts.warn_of_codes(predicted, true)
-    names = spelled = in_order(known)
+    names = class_names = in_order(known)
     codes = encode(truth, names)
     if values.dtype.kind not in "biu":  # Too slow to encode on every pass.
         values, names = _encode_in_blocks(values, names), tuple(range(len(names)))
     mask, voters = inputs.mask_for(heldout, predictions, values), inputs.voter_names(predictions)
     votes = HardVotes(values, codes, len(names), mask, names, voter_names=voters)
-    return votes.having(spelled, inputs.same_rows("groups", groups, "predictions", predictions))
+    return votes.having(class_names, inputs.same_rows("groups", groups, "predictions", predictions))
 
 
 def soft_votes(
@@ -274,7 +274,9 @@ def majority_vote(predictions: ArrayLike, weights: ArrayLike | None = None) -> N
     values = inputs.array("predictions", predictions)
     inputs.require_axes("predictions", values, "voters")
     votes = hard_votes(values, values[:, 0])
-    q = dataclasses.replace(votes, voter_names=inputs.voter_names(predictions))._weights(weights)
+    q = dataclasses.replace(votes, voter_names=inputs.voter_names(predictions)).checked_weights(
+        weights
+    )
 
     def winners(rows: Rows) -> NDArray[Any]:
         rivals = votes.rivals(rows, q)
@@ -282,7 +284,7 @@ def majority_vote(predictions: ArrayLike, weights: ArrayLike | None = None) -> N
         voter = np.where(rivals.max(1) > 1 - rivals.sum(1), backers.argmax(1), 0)
         return np.take_along_axis(values[rows], voter[:, None], 1)[:, 0]
 
-    return votes._map(winners)
+    return votes.by_blocks(winners)
 
 
 def is_positive(labels: NDArray[Any], positive: Any) -> NDArray[np.uint8]:

@@ -80,4 +80,4 @@ def _winners(votes: Votes, weights: Floats) -> NDArray[Any]:
             return (values @ weights > 0).astype(np.uint8)
         return (weights @ (values / values.sum(2, keepdims=True))).argmax(1)
 
-    return votes._map(of_block)
+    return votes.by_blocks(of_block)

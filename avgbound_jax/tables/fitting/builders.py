@@ -209,7 +209,7 @@ def count_votes(
     if isinstance(voters, Average) and voters.soft:
         chances = in_blocks(voters.probabilities, frame)
         chances = np.pad(chances, [(0, 0), (0, len(classes) - chances.shape[1])])
-        return soft_votes(chances[:, None], labels)._with(classes=classes, groups=groups)
+        return soft_votes(chances[:, None], labels).having(classes=classes, groups=groups)
     check_size(frame.n_rows, voters.choices(frame.take(slice(1))).size, max_votes)
     choices = in_blocks(voters.choices, frame)
     # The fingerprint numbers the classes that occur, so the others come after them.
@@ -219,7 +219,7 @@ def count_votes(
     if len(present) < len(classes):
         choices, labels = codes[choices], codes[labels]
     votes = hard_votes(choices, labels, classes=np.arange(len(classes)))
-    return votes._with(classes=[classes[place] for place in places], groups=groups)
+    return votes.having(classes=[classes[place] for place in places], groups=groups)
 
 
 def in_blocks(function: Callable[[Frame], np.ndarray], frame: Frame) -> np.ndarray:

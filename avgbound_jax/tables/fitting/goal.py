@@ -14,11 +14,10 @@ import scipy.sparse
 
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.certificates import inputs
-from avgbound_jax.certificates.assess import asked_risks
 from avgbound_jax.certificates.certificate import Certificate
 from avgbound_jax.certificates.given import certify
 from avgbound_jax.certificates.votes.ballots import Votes
-from avgbound_jax.risks import LEAD_SLACK, Risk, balanced_error, error
+from avgbound_jax.risks import LEAD_SLACK, Risk, asked_risks, balanced_error, error
 from avgbound_jax.tables.mixed.weighting import Estimate, Parts
 
 ABSTAINS = -1
@@ -200,7 +199,7 @@ def aim_of(goal: Goal, classes: Sequence[Any]) -> Aim | None:
     place = {label: index for index, label in enumerate(classes)}
     terms, asked = [], False
     for risk in goal.risks if goal.target is None else ():
-        costs = [(cost, _LABELLED, label) for label, cost in risk._class_costs.items()]
+        costs = [(cost, _LABELLED, label) for label, cost in risk.class_costs.items()]
         if risk.name == "false_discovery":
             costs = [(1.0, _PREDICTED, risk.classes[0])]
         asked |= not risk.classes

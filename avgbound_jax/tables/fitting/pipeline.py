@@ -114,7 +114,7 @@ def fit_vote(
 
     screened = _screened(source, voters, frame, truth, waived)
     twins = without_seen(screened.twins, rows)
-    votes = dataclasses.replace(votes, _screened=screened._replace(twins=twins))
+    votes = dataclasses.replace(votes, screened=screened._replace(twins=twins))
     found = tuple(
         dataclasses.replace(cert, caveats=(*cert.caveats, *caveats))
         for cert in certify(votes, goal)
