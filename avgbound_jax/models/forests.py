@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
-from sklearn.base import clone
-from sklearn.utils.validation import has_fit_parameter
 
 from avgbound_jax._types import Floats, Mask
 from avgbound_jax.models.ensemble import (
@@ -183,6 +181,8 @@ def _flaw_in_member(member: Any) -> str | None:
 
 def _sees_every_row(member: Any) -> bool:
     """Whether Bagging passes a bag as weights on all the rows, and not as a selection of them."""
+    from sklearn.utils.validation import has_fit_parameter
+
     return has_fit_parameter(member, "sample_weight")
 
 
@@ -206,6 +206,8 @@ def _refits(member: SubEstimator, X: Any, labels: Codes, bag: Codes) -> bool:
 
     A model does not record whether metadata routing was on; a member that it reached differs here.
     """
+    from sklearn.base import clone
+
     twin, X = clone(member.model), member.own(X)
     if _sees_every_row(twin):
         twin.fit(X, labels, sample_weight=np.bincount(bag, minlength=len(labels)))
@@ -261,8 +263,6 @@ class Bagged(Ensemble):
             yield from cart_tests(self.members, self._validated(X), labels, len(self.classes), bags)
 
     def heldout(self, X: Any, labels: Codes) -> Mask:
-        pass  # It loads scikit-learn.
-
         return out_of_bag_mask(self.model, self.members, self._validated(X), labels)
 
     def _validated(self, X: Any) -> Any:
