@@ -116,6 +116,11 @@ _ZONE_BEFORE_OFFSET = re.compile(
     r"(\d:\d\d[\d.,]* ?(?:[AP]M)?) *\(?(?![AP]M)[A-Z]{1,5} ?([-+]\d[\d:]*)\)?", re.I
 )
 _ZONE_AFTER_OFFSET = re.compile(r"(?<=\d) ?(\([^\d()]+\)|\[[\w/+-]+\])$")  # JavaScript, Java.
+# Each zone's hours ahead of UTC. Names that several places share, as CST and IST are, are left out.
+_ZONES = {
+    "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "AEST": 10, "AEDT": 11,
+    "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
+}  # fmt: skip
 
 _EPOCH, _NO_YEAR = datetime(1970, 1, 1, tzinfo=UTC), datetime(1, 1, 1)
 
@@ -130,19 +135,27 @@ class _FixedCentury(parser.parserinfo):
 _PARSER = parser.parser(_FixedCentury())
 
 
-def seconds(text: str, day_first: bool) -> float:
+def seconds(text: str, day_first: bool, *, legacy: bool = False) -> float:
     """The seconds from 1970 to the date in `text`, or NaN if it is no date.
 
     `day_first` decides between 03/04/2024's two readings, and a date that is impossible in that
-    order is NaN. A time is in UTC unless it states an offset. A plain number is never a date.
+    order is NaN. A time is in UTC unless it states an offset or a zone, and is infinite if that
+    zone's offset is unknown. A plain number is never a date.
+
+    With `legacy`, times are read as they were for votes saved before version 3 of the format: the
+    name of a zone is ignored, and GMT+0100 is an hour behind.
     """
-    if ":" in text and len(text) <= 120:
+    if ":" in text and len(text) <= 120 and not legacy:
         text = _ZONE_BEFORE_OFFSET.sub(r"\1 \2", text.replace("−", "-"))
         text = _ZONE_AFTER_OFFSET.sub("", text) if re.search(r":.*[-+]\d", text) else text
     moment = _parse(text, day_first) if 6 <= len(text) <= 60 else None
     if moment is None or moment.year < 1000:
         return math.nan
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH).total_seconds()
+    stated = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH).total_seconds()
+    zone = None if legacy or moment.utcoffset() else moment.tzname()
+    if zone is None or zone in ("UTC", "GMT", "UT", "Z"):
+        return stated
+    return stated - 3600 * _ZONES[zone] if zone in _ZONES else math.inf
 
 
 def date_text(seconds: float) -> str:

@@ -38,6 +38,7 @@ _REMEDIES = {
     "keep": " (`keep` keeps it)",
     "type": ': correct it, or fit on a DataFrame with the column as astype("category")',
     "dates": ": convert the column with pandas.to_datetime",
+    "zone": ": write its offset, such as +05:30",
     "order": ": correct it, or convert the column with pandas.to_datetime",
     "unseen": ": write the column as it was given to fit",
 }

@@ -48,6 +48,7 @@ class Column:
         key: what a text is compared by, as a category.
         is_text: whether a typed file stores it as text, so that digits are codes and not amounts.
         is_sparse: whether the column exists only because some row names it, as in LIBSVM.
+        legacy: whether times are read as they were before version 3 of the format.
     """
 
     name: str
@@ -59,6 +60,7 @@ class Column:
     key: Callable[[str], str] = str
     is_text: bool = False
     is_sparse: bool = False
+    legacy: bool = False
     _seconds: dict[tuple[str, bool], float] = field(default_factory=dict, repr=False)
 
     def gaps(self, rows: Rows = EVERY_ROW) -> Mask:
@@ -73,20 +75,21 @@ class Column:
         return np.where(self.gaps(rows), np.nan, self.numbers[self.codes[rows]])
 
     def as_dates(self, day_first: bool, rows: Rows = EVERY_ROW) -> Floats:
-        """Seconds since 1970, or NaN where a cell is missing or is not a date in that order."""
+        """Each cell's `_text.seconds`, which are NaN where it is missing."""
         if isinstance(self.values, np.ndarray) and self.values.dtype.kind == "M":
             return stumps.as_numbers(self.values[self.codes[rows]])
 
         def seconds(text: str) -> float:
             if (text, day_first) not in self._seconds:  # Parsing a date is slow.
-                self._seconds[text, day_first] = _text.seconds(text.strip(), day_first)
+                found = _text.seconds(text.strip(), day_first, legacy=self.legacy)
+                self._seconds[text, day_first] = found
             return self._seconds[text, day_first]
 
         return self._each(seconds, np.nan, rows).astype(float)
 
     def date_order(self, rows: Rows = EVERY_ROW) -> tuple[int, bool | None]:
         """How many cells are dates, and whether more are with the day first; None for as many."""
-        by_month, by_day = (np.isfinite(self.as_dates(x, rows)).sum() for x in (False, True))
+        by_month, by_day = (np.sum(~np.isnan(self.as_dates(x, rows))) for x in (False, True))
         return int(max(by_month, by_day)), None if by_month == by_day else bool(by_day > by_month)
 
     def as_categories(self, rows: Rows = EVERY_ROW) -> np.ndarray:

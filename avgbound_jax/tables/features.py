@@ -140,8 +140,10 @@ def _span(values: Floats) -> tuple[float, ...]:
 
 def _dates(feature: Feature, column: Column, rows: Rows) -> Floats:
     seconds, filled = column.as_dates(bool(feature.day_first), rows), ~column.gaps(rows)
+    other = column.as_dates(True, rows) if feature.day_first is None else seconds
+    unknown_zone = np.isinf(seconds) | np.isinf(other)
+    column.refuse(unknown_zone, rows, "zone", "names a time zone that is ambiguous or unknown")
     if feature.day_first is None:
-        other = column.as_dates(True, rows)
         doubt = "is among dates that may start with the day or with the month"
         column.refuse(abs(seconds - other) > 0, rows, "dates", doubt)
         seconds = np.fmax(seconds, other)
@@ -259,6 +261,7 @@ _REMEDIES = {
     "repeats": " with --group COLUMN",
     "type": ": correct it, name it with --missing, or fit with the column --categorical",
     "dates": ": pass --dates day-first or --dates month-first",
+    "zone": ": write its offset, such as +05:30",
     "order": ": correct it, or pass --dates if every date is in the other order",
     "free text": ": write amounts as plain numbers, or --ignore it",
     "unseen": ": write the column as in the table that was fitted",
@@ -284,6 +287,7 @@ def table_columns(
             table.key,
             is_text=declared == "text",
             is_sparse=declared == "sparse",
+            legacy=bool(table.dialect.legacy),
         )
 
     return list(map(column, names))

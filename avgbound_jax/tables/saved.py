@@ -141,6 +141,9 @@ def load(path: Path) -> tuple[Certificates, Recipe | None]:
             _check_classes(recipe)
     except ValueError as error:
         raise FileError(path, f"the vote was edited or is damaged: {error}") from None
+    if recipe is not None and version < 3:
+        dialect = dataclasses.replace(recipe.dialect, legacy=True)
+        recipe = dataclasses.replace(recipe, dialect=dialect)
     return certificates, recipe
 
 

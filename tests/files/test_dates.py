@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+import avgbound_jax as ab
 from avgbound_jax._text import date_text, seconds
 
 FOURTH_OF_MARCH = datetime(2024, 3, 4, tzinfo=UTC).timestamp()
@@ -22,6 +23,8 @@ FOURTH_OF_MARCH = datetime(2024, 3, 4, tzinfo=UTC).timestamp()
         ),
         "Mon Mar 04 2024 01:00:00 GMT+0100 (Central European Standard Time)",
         "2024-03-04T01:00:00+01:00[Europe/Paris]",
+        *("2024-03-04 01:00 CET", "Mon Mar 04 02:00:00 CEST 2024", "3 Mar 2024 7:00 PM EST"),
+        *("2024-03-04 00:00 UTC", "4 Mar 2024 00:00Z", "2024-03-04 00:00 BST+0000"),
     ],
 )
 def test_a_plain_spelling_means_one_day_in_either_order(text):
@@ -67,3 +70,10 @@ def test_other_text_is_no_date(text):
 )
 def test_months_short_years_and_times(text, iso):
     assert date_text(seconds(text, True)) == iso
+
+
+@pytest.mark.parametrize("time", ["2024-03-04 10:00 IST", "25/03/2024 10:00 CST"])
+def test_a_zone_whose_offset_is_not_certain_is_refused(tmp_path, time):
+    (tmp_path / "times.csv").write_text(f"time,label\n{time},a\n{time},b\n")
+    with pytest.raises(ValueError, match=r"line 2: .* names a time zone .* write its offset"):
+        ab.load_table(tmp_path / "times.csv")

@@ -128,7 +128,10 @@ def first_in(saved):
 
 
 def source_of(saved):
-    (source,) = saved.parent.glob(f"{saved.name.split('.')[0]}.???")
+    stem = saved.name.split(".")[0]
+    (source,) = (path for path in saved.parent.iterdir() if path.stem == stem)
+    if source.suffix == ".parquet":
+        pytest.importorskip("pyarrow")
     return source
 
 
@@ -163,6 +166,8 @@ PREDICTED = {
     "panel.several": "6f3b04fa",
     "visits.balanced": "02d9bd3f",
     "visits.target": "da39c25f",
+    "zones.trees": "897b3300",
+    "durations.trees": "978eb580",
 }
 
 

@@ -198,7 +198,7 @@ class Reader:
             self.notes.append(f"read the sheet {sheet!r}, and left out {listed(others)}")
             hint = f" (this is the sheet {sheet!r}, and --sheet chooses another: {listed(others)})"
         start = self._start(header)
-        rows = _as_cells(enumerate(values[start - 1 :], start))
+        rows = self._as_cells(enumerate(values[start - 1 :], start))
         table = self._table(header.names, rows, self.dialect.header, hint=hint)
         _refuse_unsaved(table)
         return self._marked(table)
@@ -208,7 +208,11 @@ class Reader:
         if not self.dialect.header:
             self.notes.append("this format names its columns, so --no-header has no effect")
         declared = {_text.tidy(name): kind for name, kind in found.declared.items()}
-        return self._table(names, _as_cells(found.rows), False, declared=declared)
+        return self._table(names, self._as_cells(found.rows), False, declared=declared)
+
+    def _as_cells(self, rows: Iterable[tuple[int, Sequence[Any]]]) -> Rows:
+        cell = _legacy_cell if self.dialect.legacy else _cell
+        return ((line, list(map(cell, row))) for line, row in rows)
 
     def _with_label(self, found: typed.Typed) -> typed.Typed:
         """Without a `label`, an ARFF file's classes are its `class`, or else its last attribute."""
@@ -305,10 +309,6 @@ def _called(names: Collection[str], asked: Collection[str]) -> set[str]:
     return exact | {name for name in names if _text.fold(_text.tidy(name)) in loose}
 
 
-def _as_cells(rows: Iterable[tuple[int, Sequence[Any]]]) -> Rows:
-    return ((line, list(map(_cell, row))) for line, row in rows)
-
-
 def _cell(value: Any) -> str | float:
     """A typed value as text, or as a float where its text would need a decimal mark."""
     if isinstance(value, datetime.timedelta):
@@ -320,6 +320,11 @@ def _cell(value: Any) -> str | float:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return "" if value is None or value != value else str(value)
+
+
+def _legacy_cell(value: Any) -> str | float:
+    """Before version 3 of the format, a duration was its text, and so a category."""
+    return _cell(str(value) if isinstance(value, datetime.timedelta) else value)
 
 
 def _distinct(values: Collection[str | float]) -> tuple[list[str], np.ndarray]:

@@ -105,11 +105,13 @@ class Dialect:
         header: whether a row names the columns. If not, they are called 1, 2, 3 and so on.
         encoding: the text's encoding.
         decimal: "point" or "comma".
-        match: "exact" tells values apart by their spelling, and "loose" by `cells.key`.
+        match: "exact" tells values apart by their spelling, and "loose" by `_text.key`.
         missing: the spellings of a missing cell, beside an empty one.
         saved_decimal: for new rows, the decimal mark of the file that the vote was made from.
         sheet: the name of a workbook's sheet.
         ignore: the columns that have no say in how the others are read. They are never saved.
+        legacy: whether the vote was saved before version 3 of the format. Its times and durations
+            are then read as they were when it was fitted. This is never saved either.
     """
 
     header: bool = True
@@ -120,6 +122,7 @@ class Dialect:
     saved_decimal: str | None = None
     sheet: str | None = None
     ignore: tuple[str, ...] | None = None
+    legacy: bool | None = None
 
     def for_new_rows(self) -> "Dialect":
         """The options for another file, whose sheets, encoding and decimal mark may differ."""
