@@ -58,7 +58,7 @@ def with_legend(ax: "Axes") -> "Axes":
     return ax
 
 
-__all__ = ["bound_grid", "certificate", "margins", "selective_curve", "sweep"]
+__all__ = ["bound_grid", "certificate", "margins", "running_bound", "selective_curve", "sweep"]
 
 
 def margins(
@@ -147,7 +147,7 @@ def bound_grid(
 
 
 def sweep(
-    x: ArrayLike,
+    x: ArrayLike | str,
     results: Any,
     *,
     spread: Literal["std", "sem"] = "std",
@@ -157,7 +157,8 @@ def sweep(
     """The mean over seeds at each x, with error bars.
 
     Args:
-        x: the values swept, such as sample sizes.
+        x: the values swept, such as sample sizes; or the name of the field of `results` that holds
+            them, as for `by` in `results_table`.
         results: a (seeds, len(x)) array, a mapping from names to such arrays, or the `Summary` of
             either.
         spread: bars of one standard deviation ("std") or one standard error ("sem").
@@ -169,6 +170,13 @@ def sweep(
     """
     if spread not in ("std", "sem"):
         raise ValueError(f"spread must be 'std' or 'sem', got {spread!r}")
+    summaries, axis_name = _summaries(results, label), x if isinstance(x, str) else None
+    if axis_name is not None:
+        if axis_name not in summaries:
+            raise ValueError(f"x names {axis_name!r}, but the results are {list(summaries)}")
+        x, deviations, _ = summaries.pop(axis_name)
+        if (np.asarray(deviations) > 1e-5 * np.abs(x)).any():
+            raise ValueError(f"{axis_name!r} must have the same values for every seed")
     x = vector("x", x)
     lines = [
         (
@@ -176,12 +184,40 @@ def sweep(
             vector("each seed's results", line.mean, len(x)),
             np.asarray(getattr(line, spread)),
         )
-        for name, line in _summaries(results, label).items()
+        for name, line in summaries.items()
     ]
     ax = given_or_new(ax)
     for name, mean, bars in lines:
         errors = None if np.isnan(bars).all() else bars
         ax.errorbar(x, mean, errors, marker="o", markersize=3, capsize=2, label=literal(name))
+    if axis_name is not None:
+        ax.set_xlabel(literal(axis_name) or "")
+    return with_legend(ax)
+
+
+def running_bound(
+    losses: ArrayLike, delta: float = 0.05, *, label: str | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """A fixed classifier's anytime bound as its rows arrive, above its dotted mean loss so far.
+
+    Args:
+        losses: (m,) in [0, 1] or booleans, in the order in which the rows arrived.
+        delta: the chance that the line is ever below the true mean.
+        label: the line's name in the legend.
+        ax: the axis to draw on.
+
+    Returns:
+        The axis that was drawn on.
+    """
+    from avgbound_jax.bounds import means  # It loads JAX.
+
+    values = vector("losses", losses)
+    bounds, rows = means.running_bound(values, delta), np.arange(1, len(values) + 1)
+    ax = given_or_new(ax)
+    (line,) = ax.plot(rows, bounds, label=literal(label))
+    ax.plot(rows, values.cumsum() / rows, ":", color=line.get_color())
+    ax.set(xlabel="rows so far", ylabel=f"anytime bound, at {confidence(delta)} confidence")
+    ax.set(xscale="log", ylim=(0, 1.02))
     return with_legend(ax)
 
 

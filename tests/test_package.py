@@ -23,6 +23,10 @@ LAYERS = [
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 TOPICS = [name for name in DEPTH if not name.startswith("_")]
+SHOWN = {
+    "LinearVotes": ("features signs", "n_rows n_features error fingerprint"),
+    "Votes": ("n_classes heldout", "n_rows n_voters n_groups error margins outputs fingerprint"),
+}
 
 
 def public():
@@ -54,11 +58,24 @@ def members(name, kind):
             yield f"{name}.{member}{signature(value)}"
 
 
+def released(name, lines):
+    """The other members of votes are the seam that the methods use, and may change."""
+    if name not in SHOWN:
+        yield from lines
+        return
+    kind, (fields, others) = getattr(ab, name), (names.split() for names in SHOWN[name])
+    assert set(fields) <= {field.name for field in dataclasses.fields(kind)}
+    yield f"{name}: {' '.join(fields)}"
+    for member in others:
+        value = getattr(kind, member)
+        yield f"{name}.{member}{signature(value) if callable(value) else ''}"
+
+
 def api_lines():
     for name, value in public():
         if inspect.isclass(value):
             yield name + (signature(value) if name.startswith("models.") else "")
-            yield from members(name, value)
+            yield from released(name, members(name, value))
         else:
             yield name + signature(value)
             result = inspect.signature(value).return_annotation

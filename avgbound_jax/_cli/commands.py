@@ -31,7 +31,7 @@ def certify(args: Namespace) -> None:
     goal, sample = _read_voters(args)
     weights, prior = _masses(args.weights, sample), _masses(args.prior, sample)
     report.note(sample.notes)
-    certificates = goal.certify(sample.votes, weights, prior=prior, delta=args.delta)
+    certificates = goal.certify(sample.votes, weights, args.anytime, prior=prior, delta=args.delta)
     require_met(certificates)
     finish(args, certificates, sample)
 

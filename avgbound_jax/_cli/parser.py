@@ -218,6 +218,8 @@ def build_parser() -> argparse.ArgumentParser:
 def _certify(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help=_VOTES)
     parser.add_argument("--weights", help=f"{NUMBERS} (default: the prior's own vote)")
+    meaning = "hold for every number of rows, so that you may add rows until the bound is low"
+    parser.add_argument("--anytime", action="store_true", help=meaning)
     add_voters(parser)
     add_certificate(parser)
     add_risk(parser, target=True)

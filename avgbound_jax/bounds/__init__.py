@@ -14,8 +14,9 @@ __all__ = [
     "dirichlet_margin_bound", "disagreement_bound", "entropy_bound", "exact_averaging_bound",
     "first_order_bound", "first_order_lambda_bound", "fixed_averaging_bound", "joint_c_bound",
     "kth_margin_bound", "margin_bound", "occam_bound", "pac_bayes_bound", "pac_bayes_kl_bound",
-    "paper_n_draws", "partition_bound", "split_kl_bound", "stochastic_dirichlet_bound",
-    "tandem_bound", "unexpected_bernstein_bound", "urn_bound_grid", "vote_risks",
+    "paper_n_draws", "partition_bound", "running_bound", "split_kl_bound",
+    "stochastic_dirichlet_bound", "tandem_bound", "unexpected_bernstein_bound", "urn_bound_grid",
+    "vote_risks",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
         catoni_bound,
         clopper_pearson_bound,
         pac_bayes_kl_bound,
+        running_bound,
     )
     from avgbound_jax.bounds.paper import (
         averaging_bound,

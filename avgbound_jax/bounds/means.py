@@ -50,9 +50,8 @@ def pac_bayes_kl_bound(
     >>> round(float(pac_bayes_kl_bound(0.1, 0.0, 1000, anytime=True)), 3)
     0.139
     """
-    if not isinstance(anytime, bool | np.bool_):
-        raise TypeError("anytime must be True or False: under jit, put it in static_argnames")
-    return pac_bayes_kl_at_log(*broadcast(*_checked(loss, kl, n_rows, delta)), bool(anytime))
+    anytime = checks.flag("anytime", anytime)
+    return pac_bayes_kl_at_log(*broadcast(*_checked(loss, kl, n_rows, delta)), anytime)
 
 
 @functools.partial(jax.jit, static_argnames="anytime")
@@ -78,6 +77,28 @@ def log_zeta(m: Array) -> Array:
     x = m + 32.25
     series = jnp.log(jnp.pi * x) / 2 + x**-2 / 64 - 5 * x**-4 / 2048 + 61 * x**-6 / 49152
     return series + jnp.log1p(-0.5 / (m[..., None] + steps)).sum(-1)
+
+
+def running_bound(losses: ArrayLike, delta: ArrayLike = 0.05) -> Array:
+    """The anytime bound on a fixed classifier's mean loss, after each row in turn.
+
+    With probability 1 − δ all of them hold, so you may stop at any, or take the lowest.
+
+    Args:
+        losses: (m,) in [0, 1] or booleans, in the order in which the rows arrived.
+        delta: the chance δ that any of the bounds fails.
+
+    Returns:
+        (m,) `pac_bayes_kl_bound` with `anytime=True`, on the first 1 to m rows.
+
+    >>> round(float(running_bound(jnp.arange(1000) % 10 == 0)[-1]), 3)
+    0.139
+    """
+    checks.rank("losses", losses, "rows")
+    checks.scalars(delta=delta)
+    losses, log_delta = alike(checks.probability("losses", losses), checks.log_delta(delta))
+    m = jnp.arange(1, len(losses) + 1).astype(losses.dtype)
+    return pac_bayes_kl_at_log(jnp.minimum(losses.cumsum() / m, 1), 0 * m, m, log_delta, True)
 
 
 def catoni_bound(

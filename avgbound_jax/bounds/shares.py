@@ -20,6 +20,8 @@ from avgbound_jax.risks import ERROR, Risk
 
 Choice = TypeVar("Choice")
 
+_ANYTIME_ROWS = 2**20  # An anytime bound takes the list of λ that suits this many rows.
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class ShareTable:
@@ -37,6 +39,7 @@ class ShareTable:
         occam_sizes: the N of searched counts.
         drawn_sizes: the N of a drawn vote.
         n_trials: R, how many votes are drawn. Each gets an equal share.
+        is_anytime: whether every event must hold for all numbers of rows at once.
     """
 
     version: int
@@ -50,11 +53,18 @@ class ShareTable:
     occam_sizes: Mapping[int, float]
     drawn_sizes: Mapping[int, float]
     n_trials: int
+    is_anytime: bool = False
 
     def lambdas(self, n_rows: int) -> Mapping[float | None, float]:
         """Catoni's λ, from 6 down to the least that m rows can want; None is the kl form."""
+        n_rows = _ANYTIME_ROWS if self.is_anytime else n_rows
         count = max(math.ceil(math.log(n_rows * 9 / 16, 2.25)), 0) + 1
         return _divide({None: count / 3} | {6 * 2**i / 3**i: 1 for i in range(count)})
+
+    @functools.cached_property
+    def anytime(self) -> "ShareTable":
+        """This table for rows that may be added until a bound is low. No share depends on m."""
+        return dataclasses.replace(self, is_anytime=True)
 
     @functools.cached_property
     def linear(self) -> "ShareTable":
@@ -91,6 +101,15 @@ def certify_plan(has_weights: bool, out_of_bag: bool, risk: Risk = ERROR) -> str
     if risk.predicted is not None:
         return "certify_counts"
     return "averaging" if risk.abstains else "certify"
+
+
+def require_anytime(out_of_bag: bool) -> None:
+    """Refuses voters that would change as rows arrive."""
+    if out_of_bag:
+        raise ValueError(
+            "anytime allows no heldout mask or out-of-bag rows, since a bootstrap changes when "
+            "rows are added: count rows that no voter saw"
+        )
 
 
 def _divide(weights: Mapping[Choice, float]) -> dict[Choice, float]:
@@ -130,6 +149,7 @@ _FIRST = ShareTable(
         "stand_in": _divide({"stand_in": 3, "disagreement": 2}),
         "certify_unlabelled": _divide(_GIVEN | {"stand_in": 86, "disagreement": 58}),
         "certify_counts": _divide({"occam": 2, "single_voter": 1}),
+        **{method: {method: 1.0} for method in ("drawn_network", "annealed_network")},
     },
     events=_evenly(
         [(1, 1), (2, 2), (3, 2)]

@@ -149,6 +149,7 @@ def certificate(
         parts=None if plain else tuple(map(_part, found.parts)),
         answered=answered,
         n_groups=n_groups,
+        anytime=claim.table.is_anytime,
         n_risks=found.n_risks if found.n_risks > 1 else None,
     )
 

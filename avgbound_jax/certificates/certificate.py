@@ -87,6 +87,7 @@ class Certificate(ComparedByValue):
             `answered` then has a `delta` of its own.
         waived: the names of the doubts that the caller switched off.
         copies: the rows that are exact copies of others, if leaving them out gave a larger bound.
+        anytime: whether it holds for every number of rows at once.
     """
 
     bound: float
@@ -109,6 +110,7 @@ class Certificate(ComparedByValue):
     search: ThresholdSearch | None = dataclasses.field(default=None, repr=False)
     waived: tuple[str, ...] = dataclasses.field(default=(), repr=False)
     copies: Copies | None = dataclasses.field(default=None, repr=False)
+    anytime: bool = dataclasses.field(default=False, repr=False)
 
     @property
     def voters(self) -> str:
@@ -136,11 +138,14 @@ class Certificate(ComparedByValue):
             return " ".join([sentence(self), *self._doubts()])
         names = dict.fromkeys([p.method for p in self.parts or () if p.n_units] or [self.method])
         arguments = listed(METHODS[name].argument if name in METHODS else name for name in names)
-        if self.n_groups:
-            arguments = arguments.replace("the Clopper-Pearson bound", "Hoeffding's kl bound")
+        if self.n_groups or self.anytime:
+            counting = "the anytime kl bound" if self.anytime else "Hoeffding's kl bound"
+            arguments = arguments.replace("the Clopper-Pearson bound", counting)
         claim = wording.claim(
             self.risk, self.bound, self.answered, self.n_groups is not None, self.parts
         )
+        if self.voters == "network":
+            claim = claim.replace("this vote", "this network")
         reason = "since no row counts" if "no_rows" in names else f"by {arguments}"
         claim = f"With {wording.confidence(self.delta)} confidence, {claim}, {reason}."
         grounds = self._grounds() if self.evidence.stand_in is None else self._stand_in_grounds()
@@ -148,7 +153,14 @@ class Certificate(ComparedByValue):
 
     def _doubts(self) -> list[str]:
         unseen = wording.out_of_sight(self.n_groups is not None)
-        return [unseen, *wording.copies(self.copies), *waived_sentence(self.waived), *self.caveats]
+        stopping = wording.stopping(self.anytime, self.n_groups is not None)
+        return [
+            stopping,
+            unseen,
+            *wording.copies(self.copies),
+            *waived_sentence(self.waived),
+            *self.caveats,
+        ]
 
     def _further_terms(self) -> list[str]:
         notes = wording.class_counts(self.parts or (), "group" if self.n_groups else "row")
@@ -157,6 +169,11 @@ class Certificate(ComparedByValue):
         if self.risk:
             notes += wording.assumptions(
                 self.risk, self.plan == "averaging" and not self.n_risks, bool(self.n_groups)
+            )
+        if self.voters == "network":
+            notes.append(
+                f"Its divergence of {self.evidence.divergence:,.1f} nats, and that it is the best "
+                f"of {self.evidence.n_trials:,}, are taken as recorded."
             )
         if self.n_risks:
             notes.append(f"That confidence covers {self.n_risks} certificates together.")
@@ -167,6 +184,8 @@ class Certificate(ComparedByValue):
         units = "the groups" if self.n_groups else "they"
         sample = f"Its sample error is {self.sample_error:.2%} on {rows}"
         unseen = "the voters and the prior never saw them"
+        if self.voters == "network":
+            unseen = "the prior and the network's design were chosen without them"
         if self.evidence.prior_rows is not None:
             spent = len(self.evidence.prior_rows)
             unseen = f"the voters never saw them ({spent:,} went to the prior and are not counted)"

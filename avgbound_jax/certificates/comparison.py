@@ -1,20 +1,21 @@
 """One call that evaluates every bound that applies to a vote."""
 
 import decimal
-import functools
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from avgbound_jax._text import printable
 from avgbound_jax._types import Floats, Mask
+from avgbound_jax.bounds import catalogue
+from avgbound_jax.bounds.catalogue import CATALOGUE, Found, Moments, Scope, Vote
 from avgbound_jax.bounds.contracts import (
     Bound,
     check_signature,
@@ -22,25 +23,18 @@ from avgbound_jax.bounds.contracts import (
     counts_voters,
     refuse_fixed_theta,
 )
-from avgbound_jax.bounds.exact import exact_averaging_bound
-from avgbound_jax.bounds.grid import N_DRAWS, THETAS, best_bound, lowest_cell, searched_grid
-from avgbound_jax.bounds.paper import averaging_bound, margin_bound
-from avgbound_jax.bounds.published import first_order, margin, second_order
-from avgbound_jax.bounds.published.first_order import Risks, margin_risks
-from avgbound_jax.bounds.published.offset import (
-    bennett_bound,
-    split_kl_bound,
-    unexpected_bernstein_bound,
-)
-from avgbound_jax.bounds.published.second_order import c_bound, disagreement_bound, joint_c_bound
+from avgbound_jax.bounds.grid import N_DRAWS, THETAS, lowest_cell, searched_grid
 from avgbound_jax.certificates import inputs, numerics
 from avgbound_jax.certificates.given import certify
 from avgbound_jax.certificates.methods.moments import count_pairs, voter_risks
+from avgbound_jax.certificates.traced import certified_bound
 from avgbound_jax.certificates.votes.ballots import Votes, one_batch
 from avgbound_jax.certificates.votes.doubts import Waive
 from avgbound_jax.certificates.votes.units import require_ungrouped
-
-Scope = Literal["vote", "randomised", "comparison"]
+from avgbound_jax.primitives import checks, voting
+from avgbound_jax.primitives.batching import shard_by_shard
+from avgbound_jax.primitives.compiling import Sample, padded, padded_shape
+from avgbound_jax.primitives.divergences import kl_divergence
 
 _MARKS = {"randomised": "bounds a randomised vote", "comparison": "for comparison only"}
 
@@ -118,24 +112,37 @@ def _details(row: Row) -> str:
     return "; ".join(part for part in (_MARKS.get(row.scope), settings, row.note) if part)
 
 
-def in_sample(risks: Risks, n_classes: int, kl: float, m: float, delta: float) -> Iterator[Row]:
-    gibbs, tandem, disagreement = map(float, risks)
-    bounds = _any_classes(gibbs, gibbs, tandem, kl, m, m, delta)
-    if n_classes <= 2:
-        bounds |= _two_class(gibbs, disagreement, kl, m, delta)
-    yield from (Row(name, float(bound)) for name, bound in bounds.items())
+def _in_sample(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> Iterator[Row]:
+    """The rows and the voters are padded, so that a few compilations serve every problem."""
+    (m, n), (height, width) = (votes.n_rows, len(q)), padded_shape(max(votes.n_rows, 8192), len(q))
+    margins, masses = (
+        np.pad(votes.margins(q), (0, height - m)),
+        np.pad([q, p], [(0, 0), (0, width - n)]),
+    )
+    vote = Vote(margins, np.arange(height) < m, masses[0], masses[1], *np.array([delta, kl, n]))
+    found = catalogue.every_bound(vote, votes.n_classes <= 2, votes.kind == "hard")
+    for name, entry in CATALOGUE.items():
+        if name in found:
+            vacuous = name.endswith("stochastic_dirichlet") and (q[p > 0] == 0).any()
+            yield _row(name, found[name], "vacuous at a zero weight" if vacuous else entry.note)
 
 
-def out_of_bag(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> Iterator[Row]:
+def _row(name: str, found: Found, note: str) -> Row:
+    bound, *settings, blended = (None if x is None else x.item() for x in found)
+    note = "posterior blended with the prior" if blended else note
+    return Row(name, bound or 0.0, CATALOGUE[name].scope, *settings)._replace(note=note)
+
+
+def _out_of_bag(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> Iterator[Row]:
     """Each rate is over the rows that its voters never saw, and the fewest such rows count."""
     sums, q = count_pairs(votes, p), q[p > 0]
     single, joint, n_rows, n_pair_rows = voter_risks(sums)
     by_pairs = _gibbs_by_pairs(votes, p > 0, np.outer(q, q) / sums["pair_rows"].clip(1))
-    risks = [min(float(risk), 1.0) for risk in (q @ single, by_pairs, q @ joint @ q)]
-    counts = np.maximum([n_rows, n_pair_rows], 1.0).tolist()
-    for name, bound in _any_classes(*risks, kl, *counts, delta).items():
+    gibbs, by_pairs, tandem = np.minimum([q @ single, by_pairs, q @ joint @ q], 1)
+    terms = [gibbs, by_pairs, tandem, 0, kl, max(n_rows, 1), max(n_pair_rows, 1), delta]
+    for name, found in catalogue.evaluated("moments", Moments(*np.array(terms))).items():
         if n_rows if name.startswith("first_order") else n_pair_rows:
-            yield Row(name, float(bound), note="out of bag")
+            yield _row(name, found, "out of bag")
         else:
             yield Row(name, 1.0, note="some voters have no held-out rows in common")
 
@@ -148,33 +155,6 @@ def _gibbs_by_pairs(votes: Votes, allowed: Mask, by_pair: Floats) -> float:
         unseen = votes.heldout[rows][:, allowed]
         total += (votes.losses(rows)[:, allowed] * unseen * (unseen @ by_pair)).sum()
     return total
-
-
-@jax.jit
-def _any_classes(
-    gibbs: Array, by_pairs: Array, tandem: Array, kl: Array, m: Array, pairs: Array, delta: Array
-) -> dict[str, Array]:
-    offset = by_pairs, tandem, kl, pairs, delta
-    return {
-        "first_order": first_order.first_order_bound(gibbs, kl, m, delta),
-        "first_order_lambda": first_order.first_order_lambda_bound(gibbs, kl, m, delta),
-        "tandem": second_order.tandem_bound(tandem, kl, pairs, delta),
-        "chebyshev_cantelli": second_order.chebyshev_cantelli_bound(
-            gibbs, tandem, kl, m, delta, n_pair_rows=pairs
-        ),
-        "bennett": bennett_bound(*offset),
-        "unexpected_bernstein": unexpected_bernstein_bound(*offset),
-        "split_kl": split_kl_bound(*offset),
-    }
-
-
-@jax.jit
-def _two_class(*terms: Array) -> dict[str, Array]:
-    return {
-        "disagreement": disagreement_bound(*terms),
-        "c": c_bound(*terms),
-        "joint_c": joint_c_bound(*terms),
-    }
 
 
 Extra = Bound | Iterable[Bound] | Mapping[str, Bound]
@@ -215,21 +195,6 @@ def extra_row(
     return Row(name, value, "comparison", theta, int(n), note="your own bound")
 
 
-_N_DRAWS = np.unique(np.rint(2 ** (np.arange(43) / 3)))
-
-_best_bound = jax.jit(best_bound, static_argnums=0)
-
-
-class _Vote(NamedTuple):
-    """Margins padded to a power of two, so that a few compilations serve every m."""
-
-    margins: Floats
-    mask: NDArray[np.bool_]
-    weights: Floats
-    prior: Floats
-    delta: float
-
-
 def compare(
     votes: Votes,
     weights: ArrayLike | None = None,
@@ -244,6 +209,7 @@ def compare(
     Each row spends the whole δ, part of it on any threshold that it searched for. **The rows do
     not hold together**, so the lowest of them is not a bound. All are computed in float64 on the
     CPU, whatever JAX's settings. Bounds that do not apply to the votes are left out.
+    `compare_bounds` gives the same bounds under `jit`.
 
     Args:
         votes: from `hard_votes`, `soft_votes` or `real_votes`.
@@ -264,15 +230,15 @@ def compare(
     >>> round(compare(votes, [1, 1])["first_order"].bound, 4)
     0.2792
     """
-    require_ungrouped(votes, "compare")
-    certificate = certify(one_batch(votes), weights, prior=prior, delta=delta, waive=waive)
+    require_ungrouped(one_batch(votes), "compare")
+    certificate = certify(votes, weights, prior=prior, delta=delta, waive=waive)
     if (own := named_bounds(extra)) and votes.heldout is not None:
         raise ValueError(
             "extra bounds take margins on rows that no voter saw, which out-of-bag votes lack"
         )
     q, p, delta = certificate.weights, np.asarray(certificate.prior), certificate.delta
     rows = [Row("certify", certificate.bound, note=f"by {certificate.method}")]
-    applicable = _in_sample if votes.heldout is None else out_of_bag
+    applicable = _in_sample if votes.heldout is None else _out_of_bag
     kl = numerics.kl(q, p)
     with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
         rows += applicable(votes, q, p, kl, delta)
@@ -283,67 +249,58 @@ def compare(
     return Comparison(tuple(sorted(rows, key=lambda row: row.bound)), delta)
 
 
-def _in_sample(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> Iterator[Row]:
-    m = votes.n_rows
-    size = max(1 << (m - 1).bit_length(), 8192)
-    vote = _Vote(np.pad(votes.margins(q), (0, size - m)), np.arange(size) < m, q, p, delta)
-    risks = margin_risks(vote.margins, vote.mask)
-    yield from in_sample(risks, votes.n_classes, kl, float(m), delta)
-    yield from _by_margin(vote, kl)
-    if votes.kind == "hard":
-        yield from _for_hard_voters(vote)
+@shard_by_shard
+def compare_bounds(
+    outputs: ArrayLike,
+    labels: ArrayLike,
+    weights: ArrayLike | None,
+    n_classes: int | None = None,
+    *,
+    prior: ArrayLike | None = None,
+    delta: ArrayLike = 0.05,
+    mask: ArrayLike | None = None,
+) -> dict[str, Array]:
+    """The bounds of `compare`, as a pure function for `jit` and `vmap`.
 
+    Each spends the whole δ, so **the lowest of them is not a bound**. They are as exact as their
+    dtype. Soft voters get none of the bounds that need hard ones. Where outputs in [-1, 1] are not
+    all ±1, which a trace cannot know beforehand, those bounds are 1.
 
-def _by_margin(vote: _Vote, kl: float) -> Iterator[Row]:
-    n_voters = float(len(vote.weights))
-    for name, printed, size, note in (
-        ("margin", margin_bound, n_voters, "Theorem 1"),
-        ("averaging", averaging_bound, kl, "equation (23)"),
-    ):
-        best = _best_bound(printed, vote.margins, size, delta=vote.delta, mask=vote.mask)
-        yield Row(name, float(best.bound), "vote", float(best.theta), int(best.n_draws), note=note)
-    bound, theta, n = _exact(vote.margins, vote.mask, kl, vote.delta)
-    yield Row("exact_averaging", float(bound), "vote", float(theta), int(n))
-    for name, published in (
-        ("kth_margin", margin.kth_margin_bound),
-        ("biggs_guedj", margin.biggs_guedj_bound),
-    ):
-        bounds = np.asarray(_at_each_theta(published, *vote[:2], n_voters, vote.delta))
-        yield Row(name, float(bounds.min()), "comparison", float(margin.THETAS[bounds.argmin()]))
+    Args:
+        outputs: the voters' outputs, as for `certified_bound`.
+        labels: (m,) labels in {-1, 1}, or from 0 to C − 1 with `n_classes`.
+        weights: (M,) non-negative, normalised here. None is the prior's own vote.
+        n_classes: C, static under `jit`.
+        prior: (M,) non-negative; None is uniform.
+        delta: the chance that a bound is wrong, for each one alone.
+        mask: (m,) booleans, True for the rows that count, so that one program serves every m.
 
-
-@jax.jit
-def _exact(margins: Array, mask: Array, kl: Array, delta: Array) -> tuple[Array, Array, Array]:
-    """The grid's bins err upward, so its best cell is computed again without them."""
-    grid = margin.THETAS[1::2], _N_DRAWS
-    _, theta, n = best_bound(exact_averaging_bound, margins, kl, *grid, delta, mask=mask)
-    return exact_averaging_bound(margins, kl, theta, n, delta, mask=mask), theta, n
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _at_each_theta(
-    bound: Callable[..., Array], margins: Array, mask: Array, n_voters: Array, delta: Array
-) -> Array:
-    share = delta / len(margin.THETAS)
-    thetas = jnp.asarray(margin.THETAS)
-    return jax.lax.map(lambda theta: bound(margins, n_voters, theta, share, mask=mask), thetas)
-
-
-def _for_hard_voters(vote: _Vote) -> Iterator[Row]:
-    partition = jax.jit(first_order.partition_bound)(
-        vote.margins, vote.weights, vote.delta, prior=vote.prior, mask=vote.mask
+    Returns:
+        A scalar under the name of each of `compare`'s rows. Some may exceed 1.
+    """
+    problem: Any = outputs, labels, weights, n_classes
+    options: Any = {"prior": prior, "delta": delta, "mask": mask}
+    certified = certified_bound(*problem, **options).bound  # It checks every argument.
+    n_voters, sample = (
+        np.shape(outputs)[1],
+        padded(Sample(outputs, labels, mask, None, prior, weights)),
     )
-    yield Row("partition", float(partition))
+    checked = voting.checked_outputs(sample.outputs, n_classes)
+    p = checks.prior(sample.prior, checked.shape[1])
+    q = p if weights is None else checks.distribution("weights", sample.weights)
+    checked, q, p = checks.alike(checked, q, p)
+    truth = voting.checked_labels(sample.labels, len(checked), n_classes, sample.mask)
+    margins, rows = (
+        voting.margins(checked, truth, q, n_classes),
+        checks.mask(sample.mask, len(checked)),
+    )
+    terms = checks.delta(delta).astype(p.dtype), kl_divergence(q, p), jnp.asarray(n_voters, p.dtype)
+    vote = jax.lax.stop_gradient(Vote(margins, rows, q, p, *terms))
+    found = catalogue.every_bound(vote, n_classes in (None, 2), checked.ndim == 2)
+    is_hard = n_classes is not None or ((abs(checked) == 1) | ~rows[:, None]).all()
 
-    def with_smoothing(smoothing: float) -> Row:
-        bound, theta, k = map(float, margin.tune_margin(*vote, smoothing))
-        note = "posterior blended with the prior" if smoothing else ""
-        return Row("dirichlet_margin", bound, theta=theta, concentration=k, note=note)
+    def bound(name: str) -> Array:
+        holds = CATALOGUE[name].needs != "hard_voters" or is_hard
+        return jnp.where(holds, found[name].bound, 1) + 0 * certified  # NaN marks bad input.
 
-    smoothings = np.count_nonzero(vote.prior) * np.array([0, 0.25, 0.5, 1, 2])
-    yield min(map(with_smoothing, smoothings.tolist()), key=lambda row: row.bound)
-
-    bound, _, k = map(float, margin.tune_stochastic(*vote))
-    note = "vacuous at a zero weight" if (vote.weights[vote.prior > 0] == 0).any() else ""
-    yield Row("stochastic_dirichlet", bound, "randomised", concentration=k, note=note)
-    yield Row("twice_stochastic_dirichlet", 2 * bound, concentration=k, note=note)
+    return {"certify": certified} | {name: bound(name) for name in CATALOGUE if name in found}

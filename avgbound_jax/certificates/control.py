@@ -178,10 +178,9 @@ def _tested(cert: Certificate, votes: Votes) -> Certificate:
     assert cert.risk is not None
     search, target, leads = cert.search, cert.search.target, np.array(cert.search.leads)
     counts = [Units(votes, rows) for rows in counted_rows(votes)]
+    row_leads, errs = _outcomes(votes, cert.weights, risk := cert.risk)
     if len(counts) > 1:
         cert = dataclasses.replace(cert, copies=Copies(rows=copied_rows(votes)))
-        assert cert.risk is not None
-    row_leads, errs = _outcomes(votes, cert.weights, cert.risk)
     n_reached = np.searchsorted(leads - LEAD_SLACK, row_leads, side="right")
 
     def at_each_lead(units: Units, rows: Mask) -> Floats:
@@ -217,7 +216,7 @@ def _tested(cert: Certificate, votes: Votes) -> Certificate:
         cert,
         bound=target,
         evidence=evidence,
-        risk=dataclasses.replace(cert.risk, lead=float(leads[lowest])),
+        risk=dataclasses.replace(risk, lead=float(leads[lowest])),
         parts=(part,),
         answered=min(units.lower(n_reached > lowest, cert.delta / len(leads)) for units in counts),
     )

@@ -27,7 +27,8 @@ class Evidence(ComparedByValue):
     Attributes:
         loss: the bound with no price for complexity or confidence: the sample error, plus what
             the method charges for narrow margins.
-        divergence: the complexity in nats: D, a·KL, or the log-odds against the vote's counts.
+        divergence: the complexity in nats: D, a·KL, the log-odds against the vote's counts, or
+            what was recorded of a network.
         share: the part of δ that the bound's event received.
         n_draws: N.
         n_wrong: k, the number of wrong draws that counts as a loss.
@@ -37,7 +38,7 @@ class Evidence(ComparedByValue):
         digest: of weights given to `certify`, since some of its bounds hold for others too.
         counts: (M,) how often each voter takes part, for "single_voter", "occam" and "drawn".
         posterior: (M,) the q that drew the counts, in multiples of 2⁻³².
-        n_trials: R, the number of votes drawn.
+        n_trials: R, the number of votes or networks drawn.
         key: the random key of the draws, in hexadecimal.
         trial: which of the R draws this is.
         prior_rows: the rows that the prior was fitted on, which the bound leaves out.
@@ -203,6 +204,18 @@ def class_counts(parts: Sequence[Part], unit: str) -> list[str]:
         and (len(parts) <= _CLASSES_SHOWN or not part.n_units)
     ]
     return [f"It counts {listed(shown)}."] * bool(shown)
+
+
+def stopping(anytime: bool, grouped: bool) -> str:
+    """What a certificate assumes of how its sample came to end."""
+    units = "groups" if grouped else "rows"
+    if not anytime:
+        return f"The number of {units} must have been fixed beforehand."
+    return (
+        f"It is an anytime bound: it holds for every number of {units} at once, so "
+        f"{'whole ' * grouped}{units} may be added until it is low enough, if the voters and the "
+        "prior stay the same."
+    )
 
 
 def out_of_sight(grouped: bool) -> str:

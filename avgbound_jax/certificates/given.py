@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from avgbound_jax._doubts import waivers
 from avgbound_jax._types import Floats
+from avgbound_jax.bounds.shares import require_anytime
 from avgbound_jax.certificates import assess, inputs
 from avgbound_jax.certificates.certificate import Certificate
 from avgbound_jax.certificates.evidence import Copies
@@ -42,6 +43,7 @@ class _CertifyOptions(TypedDict, total=False):
     delta: float
     unlabelled: ArrayLike | Votes | None
     waive: Waive
+    anytime: bool
 
 
 @overload
@@ -69,6 +71,7 @@ def certify(
     unlabelled: ArrayLike | Votes | None = None,
     risk: Risk | Sequence[Risk] | None = None,
     waive: Waive = (),
+    anytime: bool = False,
 ) -> Any:
     """A generalization bound on the true error of the vote with exactly these weights.
 
@@ -76,8 +79,8 @@ def certify(
     way. One event covers all weights, so you may try many and keep the best.
 
     Args:
-        votes: from `hard_votes`, `soft_votes` or `real_votes`, or an iterable of such batches of
-            rows, which is read once; or from `linear_votes`.
+        votes: from `hard_votes`, `soft_votes`, `real_votes` or `answer_votes`, or an iterable of
+            such batches of rows, which is read once; or from `linear_votes`.
         weights: (M,) non-negative, normalised for you; a Series is matched to the columns of a
             DataFrame by name. None is the prior's own vote, which was fixed in advance and so
             earns the Clopper-Pearson bound. For linear votes: a (d,) weight vector,
@@ -92,6 +95,8 @@ def certify(
             divides `delta` equally, so that their certificates hold together.
         waive: the names of doubts to switch off, such as "inverted_mask" or "copies". The
             certificate records them.
+        anytime: make it hold for every number of rows at once, so that you may add rows until it
+            is low enough. The voters, the prior, `risk` and `delta` must stay the same meanwhile.
 
     Returns:
         The certificate of the method with the lowest bound, or a tuple with one for each risk
@@ -99,7 +104,8 @@ def certify(
 
     References:
         Langford, Seeger and Megiddo (2001), with the PAC-Bayes bounds of Langford and Seeger
-        (2001), Maurer (2004) and Catoni (2007). For unlabelled rows, Kääriäinen (2005).
+        (2001), Maurer (2004) and Catoni (2007). For unlabelled rows, Kääriäinen (2005). For
+        `anytime`, Jang et al. (2023).
 
     >>> from avgbound_jax import hard_votes
     >>> votes = hard_votes([[1, 1, 0]] * 90 + [[0, 0, 1]] * 10, [1] * 100)
@@ -120,29 +126,47 @@ def certify(
     stream = (screen(batch, waive, whole=whole) for batch in batches(votes))
     first, further = next(stream), None
     claims = [(x, first.claim(weights, prior, delta, x)) for x in first.checked_risks(risks)]
+    if inputs.flag("anytime", anytime):
+        _require_anytime(first, risks, unlabelled is not None)
+        claims = [(x, dataclasses.replace(c, table=c.table.anytime)) for x, c in claims]
     if unlabelled is not None and weights is not None:  # The prior's vote needs no stand-in.
         further = screen(unlabelled_votes(unlabelled, first), first.screened.waived)
         claims = [(ERROR, _with_unlabelled(claims[0][1], first, further))]
-    found = _certify(claims, itertools.chain([first], stream), further, **claims[0][1].record)
-    return assess.as_asked(found, risk)
+    return assess.as_asked(certify_claims(claims, itertools.chain([first], stream), further), risk)
+
+
+def _require_anytime(votes: AnyVotes, risks: Sequence[Risk], has_unlabelled: bool) -> None:
+    """Refuses whatever would change as rows arrive."""
+    require_anytime(votes.heldout is not None)
+    if has_unlabelled:
+        raise ValueError(
+            "anytime allows no unlabelled rows, since their stand-in is fitted on a split that "
+            "changes when rows are added"
+        )
+    if any(risk.from_rows for risk in risks):
+        raise ValueError(
+            "with anytime, balanced_error needs its list of classes, because its shares of delta "
+            "must not depend on the labels"
+        )
 
 
 def certify_claim(
     claim: Claim, votes: AnyVotes, unlabelled: Votes | None = None, **details: Any
 ) -> Certificate:
     """The lowest bound on the error that the plan pays for. `details` go into its evidence."""
-    return _certify([(ERROR, claim)], [votes], unlabelled, **details)[0]
+    return certify_claims([(ERROR, claim)], [votes], unlabelled, **details)[0]
 
 
-def _certify(
+def certify_claims(
     claims: Sequence[tuple[Risk, Claim]],
     stream: Iterable[AnyVotes],
-    unlabelled: Votes | None,
+    unlabelled: Votes | None = None,
     **details: Any,
 ) -> list[Certificate]:
     """One certificate for each risk, from one reading of the batches."""
     parts = [assess.part_claims(claim, risk, len(claims)) for risk, claim in claims]
     flat, vote = list(itertools.chain(*parts)), claims[0][1]
+    details = {**vote.record, **details}
     counts_errors = flat[0].rate == Rate() and not vote.grouped
     totals: list[Sums] = [{} for _ in flat]
     fingerprint, n_rows, n_errors = Fingerprint(), 0, 0

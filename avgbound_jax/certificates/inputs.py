@@ -106,6 +106,12 @@ def fraction(name: str, value: Any) -> float:
     return float(number)
 
 
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r:.60}")
+    return bool(value)
+
+
 Names = tuple[Any, ...] | None
 
 
@@ -158,7 +164,7 @@ def distinct(name: str, values: NDArray[Any]) -> set[Any]:
             continue
         new = set((block if block.dtype == object else np.unique(block)).ravel().tolist()) - found
         for value in new:
-            if _is_missing(value):
+            if is_missing(value):
                 raise ValueError(
                     f"{name} must not hold missing, NaN or infinite values, got {value}"
                 )
@@ -209,7 +215,7 @@ def _all_among(block: NDArray[Any], found: set[Any]) -> bool:
     return len(found) <= 3 and sum(np.count_nonzero(block == c) for c in found) == block.size
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     try:
         return bool(value is None or value != value or value in (np.inf, -np.inf))
     except TypeError:  # pandas.NA has no truth value.

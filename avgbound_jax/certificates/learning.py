@@ -1,7 +1,7 @@
 """The vote with the lowest certificate, found here or by the pure `learn_vote`."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypedDict, Unpack, overload
 
 import jax
@@ -134,8 +134,9 @@ def _learn_pool(
             p = learned_prior(votes, spent, terms.prior, rng, risks)
             terms = dataclasses.replace(terms, prior=p, weights=p)
         counted = assess.other_rows(votes, spent)
+        pool = _pool_sums(methods)
         searches = [
-            HostSearch(terms, each, counted, keys, rng) for each in emphasised(votes, risks)
+            HostSearch(terms, each, counted, keys, rng, pool) for each in emphasised(votes, risks)
         ]
         found = _assessments(terms, risks, methods, searches, votes)
         best = min(found, key=lambda each: sum(one.bounds[0] for one in each))
@@ -152,6 +153,18 @@ def _methods(terms: Claim, name: str | None, risks: Sequence[Risk]) -> list[Meth
     return [method for method in methods if method.propose]
 
 
+def _pool_sums(methods: Sequence[Method]) -> Callable[[Claim, Votes], Sums]:
+    """`assess.count_pool`, which counts once for each set of votes and each class."""
+    known: dict[tuple[Any, ...], Sums] = {}
+
+    def pool(claim: Claim, source: Votes) -> Sums:
+        if (place := (id(source), claim.rate.label, claim.rate.others)) not in known:
+            known[place] = assess.count_pool(claim, methods, source)
+        return known[place]
+
+    return pool
+
+
 def _assessments(
     terms: Claim,
     risks: Sequence[Risk],
@@ -160,12 +173,7 @@ def _assessments(
     votes: Votes,
 ) -> Iterator[list[assess.Assessment]]:
     """For each vote that a method proposes, that method's bounds on all the risks."""
-    pools: dict[tuple[Any, ...], Sums] = {}
-
-    def pool(claim: Claim, source: Votes) -> Sums:
-        if (place := (id(source), claim.rate.label, claim.rate.others)) not in pools:
-            pools[place] = assess.count_pool(claim, methods, source)
-        return pools[place]
+    pool = searches[0].pool_sums
 
     def assessed(vote: Claim, risk: Risk, method: Method) -> assess.Assessment:
         parts = []
@@ -179,7 +187,7 @@ def _assessments(
     steps += [(s, m) for s in searches[1:] for m in methods if m.name not in ("prior", "drawn")]
     for search, method in progress(steps, "learning"):
         assert method.propose
-        for vote in method.propose(terms, search, pool(terms, search.votes)):
+        for vote in method.propose(terms, search):
             yield [assessed(vote, risk, method) for risk in risks]
 
 

@@ -43,6 +43,11 @@ def log_xi(n_rows: int) -> float:
     return math.log1p(np.cumprod(1 - steps / n_rows).sum()) + SLACK
 
 
+def log_zeta(n_rows: int) -> float:
+    """ln ζ(m), from above, where ζ(m) = √π·Γ(m+1)/Γ(m+½) takes ξ's place in an anytime bound."""
+    return math.log(math.sqrt(math.pi) * special.poch(n_rows + 0.5, 0.5)) + SLACK
+
+
 def clopper_pearson(errors: int, n_rows: int, log_level: float) -> float:
     """The error rate at which `errors` or fewer in `n_rows` has chance e^`log_level`."""
     if errors >= n_rows:

@@ -1,8 +1,9 @@
-"""Checked outputs of any kind of voter inside a trace, and what a pure method returns for them."""
+"""What a method's pure form is given: checked outputs of any kind of voter, and a claim."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +11,16 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from avgbound_jax.bounds.shares import ShareTable
 from avgbound_jax.primitives import checks, voting
-from avgbound_jax.primitives.voting import class_weights, tie_tolerance
+from avgbound_jax.primitives.voting import tie_tolerance
 from avgbound_jax.risks import LEAD_SLACK, Rate
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class LabelledOutputs:
-    """Outputs and labels as `classes` describes them, in one dtype.
+    """Outputs and labels as `voting` describes them, in one dtype.
 
     Attributes:
         outputs: (m, M), or (m, M, C) for soft voters.
@@ -26,6 +28,7 @@ class LabelledOutputs:
         mask: (m,) booleans that mark the counted rows.
         heldout: (m, M) booleans, True where a voter never saw a row; None if none saw any.
         n_classes: C, or None for outputs in [-1, 1].
+        abstains: whether some of a voter's weight may go to no class.
         rate: what counts as a loss. A condition on the label is already in `mask`.
     """
 
@@ -34,6 +37,7 @@ class LabelledOutputs:
     mask: Array
     heldout: Array | None
     n_classes: int | None = dataclasses.field(metadata={"static": True})
+    abstains: bool = dataclasses.field(default=False, metadata={"static": True})
     rate: Rate = dataclasses.field(default_factory=Rate, metadata={"static": True})
 
     def count(self, rows: Array | bool = True) -> Array:
@@ -41,10 +45,8 @@ class LabelledOutputs:
         return (self.mask & rows).sum().astype(self.outputs.dtype)
 
     def split(self, weights: Array) -> tuple[Array, Array]:
-        """The true class's (m,) weight in the vote, and the rivals' (m, C), with 0 for the true."""
-        totals = class_weights(self.outputs, weights, self.n_classes)
-        true = voting.true_class(self.labels, self.n_classes)
-        return jnp.where(true, totals, 0).sum(1), jnp.where(true, 0, totals)
+        """The true class's (m,) weight in the vote, and the rivals' (m, K), of which one is 0."""
+        return voting.true_and_rivals(self.outputs, self.labels, weights, self.n_classes)
 
     def leads(self, weights: Array) -> Array:
         """(m,) the true class's weight less its strongest rival's."""
@@ -59,7 +61,7 @@ class LabelledOutputs:
         """Which rows meet the rate's condition, and which of them are a loss."""
         tolerance, selected = tie_tolerance(weights), None
         if self.rate.lead is not None:
-            top, _ = jax.lax.top_k(class_weights(self.outputs, weights, self.n_classes), 2)
+            top, _ = jax.lax.top_k(jnp.column_stack(self.split(weights)), 2)
             gaps = top[:, 0] - top[:, 1]
             selected = (gaps >= self.rate.lead - lead_slack(weights)) & (gaps > tolerance)
         elif self.rate.predicted is not None:
@@ -67,10 +69,18 @@ class LabelledOutputs:
             selected = dataclasses.replace(self, labels=labels).leads(weights) >= -tolerance
         return self.rate.outcomes(self.leads(weights) <= tolerance, selected)
 
+    def voter_margins(self) -> Array:
+        """(m, M) the margin of each voter alone, which is 0 where it abstains."""
+        margins = voting.voter_margins(self.outputs, self.labels, self.n_classes)
+        if not self.abstains:
+            return margins
+        is_soft = self.outputs.ndim == 3
+        return margins + (1 - self.outputs.sum(2) if is_soft else jnp.maximum(-self.outputs, 0))
+
     def voter_leads(self) -> Array:
         """(m, M) the lead of each voter alone."""
         if self.outputs.ndim == 2:
-            return voting.voter_margins(self.outputs, self.labels, self.n_classes)
+            return self.voter_margins()
         true = voting.true_class(self.labels, self.n_classes)[:, None]
         return jnp.where(true, self.outputs, 0).sum(2) - jnp.where(true, 0, self.outputs).max(2)
 
@@ -78,6 +88,15 @@ class LabelledOutputs:
         """(m, M) booleans that mark the counted rows that each voter never saw."""
         counted = jnp.broadcast_to(self.mask[:, None], self.outputs.shape[:2])
         return counted if self.heldout is None else counted & self.heldout
+
+    def voter_risks(self, prior: Array) -> tuple[Array, Array, Array]:
+        """(M,) and (M, M) held-out losses of voters and pairs, and the fewest rows behind each."""
+        unseen, allowed = self.unseen().astype(prior.dtype), prior > 0
+        losses = unseen * (1 - self.voter_margins()) / 2
+        joint, rows = (jnp.matmul(x.T, x, precision="highest") for x in (losses, unseen))
+        fewest = jnp.where(allowed[:, None] & allowed[None], rows, jnp.inf)
+        n_rows, rows = jnp.stack([fewest.diagonal().min(), fewest.min()]), jnp.maximum(rows, 1)
+        return losses.sum(0) / rows.diagonal(), joint / rows, n_rows
 
     def poisoned(self, bound: Array, *others: Array) -> Array:
         """`bound`, or NaN where traced input was bad or no row is counted."""
@@ -96,6 +115,7 @@ def labelled_outputs(
     n_classes: int | None,
     mask: ArrayLike | None,
     heldout: ArrayLike | None,
+    abstain: int | None,
 ) -> LabelledOutputs:
     """Checks the other arguments against `outputs`, which are checked already."""
     if heldout is not None:
@@ -103,71 +123,69 @@ def labelled_outputs(
         if (heldout := jnp.asarray(heldout)).dtype != bool:
             raise TypeError("heldout must be boolean, True where a voter never saw a row")
     truth = voting.checked_labels(labels, len(outputs), n_classes, mask).astype(outputs.dtype)
-    return LabelledOutputs(outputs, truth, checks.mask(mask, len(outputs)), heldout, n_classes)
+    outputs = voting.without_abstentions(outputs, n_classes, abstain)
+    rows = checks.mask(mask, len(outputs))
+    return LabelledOutputs(outputs, truth, rows, heldout, n_classes, abstain is not None)
 
 
-METHOD_NAMES = (
-    "prior",
-    "single_voter",
-    "occam",
-    "drawn",
-    "averaging",
-    "near_prior",
-    "first_order",
-    "tandem",
-    "chebyshev_cantelli",
-)
-"""A traced result cannot hold a name, so it holds a position here. Add only at the end."""
-
-Tree = TypeVar("Tree")
-
-
-class CertifiedBound(NamedTuple):
-    """The result of `certified_bound`. A parameter that the method does not have is 0.
+class TracedClaim(NamedTuple):
+    """A `Claim` with its rows, inside a trace.
 
     Attributes:
-        bound: the generalization bound on the vote's error, at most 1, or on its risk.
-        method: the number of the method that gave it; `method_name` spells it. For a risk of
-            several parts, this and the next three are those of the first.
-        n_draws: N, of the averaging bound or of a vote of whole counts.
-        n_wrong: k, the number of wrong draws that the averaging bound counts as a loss.
-        concentration: the urn's B in the averaging bound; infinity is the product prior.
-        answered: a lower bound on the fraction of rows answered; 1 unless the vote may abstain.
+        data: the rows, and the rate that is bounded.
+        table: the table of shares.
+        log_shares: ln of each event's share of δ.
+        prior: (M,) a prior that never saw the counted rows.
+        weights: (M,) the vote.
+        details: what the methods must know of the vote besides, such as its counts.
     """
 
-    bound: Array
-    method: Array
-    n_draws: Array
-    n_wrong: Array
-    concentration: Array
-    answered: Array
+    data: LabelledOutputs
+    table: ShareTable
+    log_shares: Mapping[str, Array]
+    prior: Array
+    weights: Array
+    details: Mapping[str, Array]
+
+    def about(self, weights: Array, **details: Array) -> "TracedClaim":
+        """The same terms for another vote."""
+        return self._replace(weights=weights, details=details)
 
     @property
-    def method_name(self) -> Any:
-        """The name that a `Certificate` would give, or an array of them. Not under a trace."""
-        return method_name(self.method)
+    def tolerance(self) -> float:
+        return tie_tolerance(self.weights)
 
+    @property
+    def lead_slack(self) -> float:
+        return lead_slack(self.weights)
 
-def method_name(number: Array) -> Any:
-    return np.array(METHOD_NAMES, object)[np.asarray(number)]
+    def logs(self, shares: Mapping[Any, float]) -> Array:
+        """ln of each share in one of the table's divisions."""
+        return jnp.asarray(np.log(list(shares.values())), self.prior.dtype)
 
+    def moment_shares(self) -> Array:
+        """ln of the shares of the events about G and about J; −∞ for one that the plan lacks."""
+        none = jnp.full((), -jnp.inf, self.prior.dtype)
+        return jnp.stack([self.log_shares.get(x, none) for x in ("gibbs_risk", "tandem_risk")])
 
-def by_method(name: str, bound: Array, **parameters: Array | int) -> CertifiedBound:
-    n_draws, n_wrong = (
-        jnp.asarray(parameters.get(x, 0), jnp.int32) for x in ("n_draws", "n_wrong")
-    )
-    concentration = jnp.asarray(parameters.get("concentration", 0), bound.dtype)
-    number = jnp.int32(METHOD_NAMES.index(name))
-    return CertifiedBound(
-        jnp.minimum(bound, 1), number, n_draws, n_wrong, concentration, jnp.ones_like(bound)
-    )
+    def count_cost(
+        self, counts: Array, sizes: Mapping[int, float], posterior: Array | None = None
+    ) -> Array:
+        """−ln of the prior chance of these counts, whose N must be among `sizes`.
 
-
-def lowest(bounds: list[Array], options: list[Tree]) -> Tree:
-    """The option with the lowest bound, or the first of equals. A NaN wins, so that it shows."""
-    best = jnp.stack(bounds).argmin().astype(jnp.int32)
-    return jax.tree.map(lambda *leaves: jax.lax.select_n(best, *leaves), *options)
-
-
-def log_shares(shares: Mapping[Any, float], like: Array) -> Array:
-    return jnp.asarray(np.log(list(shares.values())), like.dtype)
+        With the `posterior` that drew them, it is ln of their chance under that over their prior
+        chance. Either is a sum over one sequence of the draws. Taking each draw's ratio first keeps
+        large logarithms, and their rounding, out of that sum.
+        """
+        dtype, ends, urns = counts.dtype, counts.cumsum(), self.table.concentrations
+        step = jnp.arange(max(sizes), dtype=dtype)
+        voter = jnp.minimum(jnp.searchsorted(ends, step, side="right"), len(counts) - 1)
+        earlier, used = step - (ends - counts)[voter], (step < ends[-1])[None]
+        # Among the orderings of the counts, a draw has the first of these chances.
+        own = (earlier + 1) / (step + 1) if posterior is None else posterior[voter].astype(dtype)
+        inverse = jnp.asarray(np.array([1 / (b or math.inf) for b in urns]), dtype)[:, None]
+        by_urn = (self.prior[voter][None] + earlier[None] * inverse) / (1 + step[None] * inverse)
+        logs = jnp.log(jnp.where(used, by_urn, 1) / jnp.where(used, own[None], 1)).sum(1)
+        listed = jnp.asarray(np.array(list(sizes)), dtype) == ends[-1]
+        log_size = jnp.where(listed, self.logs(sizes), -jnp.inf).max()
+        return -jax.nn.logsumexp(logs + self.logs(urns)) - log_size

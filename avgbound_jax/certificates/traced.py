@@ -4,28 +4,21 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from avgbound_jax.bounds import shares
+from avgbound_jax.bounds.means import clopper_pearson_at_log, pac_bayes_kl_at_log
 from avgbound_jax.bounds.published.second_order import MOMENT_BOUNDS
-from avgbound_jax.bounds.shares import CURRENT as TABLE
-from avgbound_jax.certificates.methods import pure
-from avgbound_jax.certificates.methods.pure import averaging
-from avgbound_jax.certificates.outputs import (
-    METHOD_NAMES,
-    CertifiedBound,
-    LabelledOutputs,
-    by_method,
-    labelled_outputs,
-    lowest,
-    method_name,
-)
+from avgbound_jax.certificates.methods import LEARNABLE, METHODS, paid_for
+from avgbound_jax.certificates.methods.method import Counted, Method, Traced
+from avgbound_jax.certificates.outputs import LabelledOutputs, TracedClaim, labelled_outputs
 from avgbound_jax.certificates.search import proposals as draws
 from avgbound_jax.certificates.search.descent import fit_prior
 from avgbound_jax.certificates.search.leads import Task, leads_of, searchable
@@ -34,8 +27,38 @@ from avgbound_jax.learners.published_search import minimize_moment_bound
 from avgbound_jax.primitives import checks, voting
 from avgbound_jax.primitives.batching import shard_by_shard
 from avgbound_jax.primitives.checks import alike, is_traced
-from avgbound_jax.primitives.voting import tie_tolerance
+from avgbound_jax.primitives.compiling import Sample, padded, quick_jit
 from avgbound_jax.risks import Risk, checked_risk, combined, rates_of, require_in_sample
+
+
+class CertifiedBound(NamedTuple):
+    """The result of `certified_bound`. A parameter that the method does not have is 0.
+
+    Attributes:
+        bound: the generalization bound on the vote's error, at most 1, or on its risk.
+        method: the number of the method that gave it; `method_name` spells it. For a risk of
+            several parts, this and the next three are those of the first.
+        n_draws: N, of the averaging bound or of a vote of whole counts.
+        n_wrong: k, the number of wrong draws that the averaging bound counts as a loss.
+        concentration: the urn's B in the averaging bound; infinity is the product prior.
+        answered: a lower bound on the fraction of rows answered; 1 unless the vote may abstain.
+    """
+
+    bound: Array
+    method: Array
+    n_draws: Array
+    n_wrong: Array
+    concentration: Array
+    answered: Array
+
+    @property
+    def method_name(self) -> Any:
+        """The name that a `Certificate` would give, or an array of them. Not under a trace."""
+        return _method_name(self.method)
+
+
+def _method_name(number: Array) -> Any:
+    return np.array(list(METHODS), object)[np.asarray(number)]
 
 
 @shard_by_shard
@@ -50,6 +73,8 @@ def certified_bound(
     mask: ArrayLike | None = None,
     heldout: ArrayLike | None = None,
     risk: Risk | None = None,
+    anytime: bool = False,
+    abstain: int | None = None,
 ) -> CertifiedBound:
     """The bound that `certify` gives, as a pure function for `jit` and `vmap`.
 
@@ -59,7 +84,7 @@ def certified_bound(
 
     Args:
         outputs: (m, M) outputs in [-1, 1]. With `n_classes`, (m, M) class indices or (m, M, C)
-            probabilities. Give abstentions a class of their own.
+            probabilities. Give abstentions a class of their own, and name it as `abstain`.
         labels: (m,) labels in {-1, 1}, or from 0 to C − 1 with `n_classes`.
         weights: (M,) non-negative, normalised here. None is the prior's own vote, which was fixed
             in advance and so earns the Clopper-Pearson bound.
@@ -71,6 +96,9 @@ def certified_bound(
         risk: one risk from `avgbound_jax.risks`, static under `jit`; None is the error rate.
             `balanced_error()` is over all the classes. `false_discovery` gives 1 for weights that
             `certify` refuses.
+        anytime: make it hold for every number of rows at once, as for `certify`. `mask` may then
+            keep the rows up to any stopping time. Static under `jit`.
+        abstain: a class that stands for no answer, and so cannot win. Static under `jit`.
 
     Returns:
         The bound, the method that gave it, and that method's N, k and concentration.
@@ -84,54 +112,68 @@ def certified_bound(
     >>> round(float(found.bound), 4), found.method_name
     (0.1637, 'prior')
     """
-    n_classes = voting.class_count(n_classes)
+    n_classes, anytime = voting.class_count(n_classes), checks.flag("anytime", anytime)
+    outputs, labels, mask, heldout, prior, weights = padded(
+        Sample(outputs, labels, mask, heldout, prior, weights)
+    )
     outputs = voting.checked_outputs(outputs, n_classes)
     p = checks.prior(prior, outputs.shape[1])
     if weights is not None:
         checks.length("weights", weights, len(p), "voter")
     q = p if weights is None else checks.distribution("weights", weights)
     outputs, q, p = alike(outputs, q, p)
-    if not is_traced(q, p):
-        with jax.ensure_compile_time_eval():
-            if ((q > 0) & (p == 0)).any():
-                raise ValueError("weights must be 0 wherever the prior is 0")
+    if not is_traced(q, p) and ((np.asarray(q) > 0) & (np.asarray(p) == 0)).any():
+        raise ValueError("weights must be 0 wherever the prior is 0")
     checks.rank("delta", delta)
-    data = labelled_outputs(outputs, labels, n_classes, mask, heldout)
+    data = labelled_outputs(outputs, labels, n_classes, mask, heldout, abstain)
     risk = _with_known_classes(checked_risk(risk), n_classes)
     if heldout is not None:
         require_in_sample(risk)
+    if anytime:
+        shares.require_anytime(heldout is not None)
     plan = shares.certify_plan(weights is not None, heldout is not None, risk)
-    return _risk_bound(data, q, p, checks.log_delta(delta).astype(p.dtype), plan, risk)
+    table = shares.CURRENT.anytime if anytime else shares.CURRENT
+    return _risk_bound(data, q, p, checks.log_delta(delta), table, plan, risk)
 
 
 def _with_known_classes(risk: Risk, n_classes: int | None) -> Risk:
-    known = (-1, 1) if n_classes is None else tuple(range(n_classes))
+    known = (-1, 1) if n_classes is None else range(n_classes)
     if strays := [label for label in risk.classes if label not in known]:
         labels = "-1 and 1" if n_classes is None else f"0 to {n_classes - 1}"
         raise ValueError(f"risk names the class {strays[0]!r}, and the labels are {labels}")
-    return dataclasses.replace(risk, classes=known) if risk.from_rows else risk
+    return dataclasses.replace(risk, classes=(*known,)) if risk.from_rows else risk
 
 
-@functools.partial(jax.jit, static_argnames=("plan", "risk"))
+@functools.partial(quick_jit, static_argnames=("table", "plan", "risk"))
 def _risk_bound(
-    data: LabelledOutputs, q: Array, p: Array, log_delta: Array, plan: str, risk: Risk
+    data: LabelledOutputs,
+    q: Array,
+    p: Array,
+    log_delta: Array,
+    table: shares.ShareTable,
+    plan: str,
+    risk: Risk,
 ) -> CertifiedBound:
-    data, q, p, log_delta = jax.lax.stop_gradient((data, q, p, log_delta))
+    data, q, p, log_delta = jax.lax.stop_gradient((data, q, p, log_delta.astype(p.dtype)))
     rates = rates_of(risk, by_selection=plan == "prior")
-    terms = q, p, log_delta - math.log(len(rates)), plan
+    log_shares = _log_shares(plan, log_delta - math.log(len(rates)))
+
+    def lowest(data: LabelledOutputs) -> CertifiedBound:
+        claim = TracedClaim(data, table, log_shares, p, q, {})
+        return _lowest([(method, [claim]) for method in paid_for(log_shares)])[0]
 
     def of_class(label: Array) -> CertifiedBound:
         mask = data.mask & (data.labels == label)
         # A class with no row has the bound 1. Other rows keep NaN out of the unused result.
         some = dataclasses.replace(data, mask=jnp.where(mask.any(), mask, data.mask))
-        found = _lowest_bound(some, *terms)
+        found = lowest(some)
         return found._replace(bound=jnp.where(mask.any(), found.bound, 1))
 
     if risk.by_class:
         stacked = jax.lax.map(of_class, jnp.array([float(c) for c in risk.class_costs], p.dtype))
         first, bounds = jax.tree.map(lambda leaf: leaf[0], stacked), list(stacked.bound)
     else:
-        parts = [_lowest_bound(dataclasses.replace(data, rate=rate), *terms) for rate in rates]
+        parts = [lowest(dataclasses.replace(data, rate=rate)) for rate in rates]
         first, bounds = parts[0], [part.bound for part in parts]
     bound, answered = combined(risk, rates, bounds)
     outside = jnp.where(((q > 0) & (p == 0)).any(), jnp.nan, log_delta)
@@ -140,27 +182,48 @@ def _risk_bound(
     return first._replace(bound=bound, answered=answered)
 
 
-def _lowest_bound(
-    data: LabelledOutputs, q: Array, p: Array, log_delta: Array, plan: str
-) -> CertifiedBound:
-    events = shares.CURRENT.plans[plan]
-    log_share = {event: math.log(share) + log_delta for event, share in events.items()}
-    found = []
-    if "prior" in events:
-        found.append(pure.prior_vote(data, p, log_share["prior"]))
-    if "single_voter" in events:
-        found.append(pure.single_voter(data, q, p, log_share["single_voter"]))
-    if "occam" in events:
-        counts = pure.whole_counts(q)
-        found.append(pure.occam(data, counts, data.errors(q), p, log_share["occam"]))
-    if "averaging" in events:
-        found.append(averaging(data, q, p, log_share["averaging"]))
-    if "near_prior" in events:
-        found.append(pure.near_prior(data, q, p, log_share["near_prior"]))
-    if "gibbs_risk" in events:
-        rates = pure.held_out_rates(data, p)
-        found += pure.moments(rates, q, p, pure.event_log_shares(log_share, p))
-    return lowest([each.bound for each in found], found)
+def _log_shares(plan: str, log_delta: Array) -> dict[str, Array]:
+    return {event: math.log(x) + log_delta for event, x in shares.CURRENT.plans[plan].items()}
+
+
+def _lowest(votes: Sequence[tuple[Method, Sequence[TracedClaim]]]) -> tuple[CertifiedBound, Array]:
+    """The lowest of each method's bounds on its claims, and that claim's place among them all.
+
+    The first of equals wins, and so does a NaN, so that it shows.
+    """
+    found = [each for method, claims in votes for each in _pure_bounds(method, claims)]
+    numbers = [list(METHODS).index(method.name) for method, claims in votes for _ in claims]
+    claim, bounds = votes[0][1][0], [each.bound for each in found]
+    if counts := [bound for bound in bounds if isinstance(bound, Counted)]:
+        limits = iter(_limits(Counted(*map(jnp.stack, zip(*counts, strict=True))), claim.table))
+        bounds = [next(limits) if isinstance(bound, Counted) else bound for bound in bounds]
+    capped = jnp.minimum(jnp.stack(bounds), 1)
+    best, dtype = capped.argmin(), capped.dtype
+    terms = [[number, *each[1:]] for number, each in zip(numbers, found, strict=True)]
+    row = jnp.stack([jnp.asarray(x, dtype) for row in terms for x in row]).reshape(-1, 4)[best]
+    return CertifiedBound(
+        capped[best], *row[:3].astype(jnp.int32), row[3], jnp.ones((), dtype)
+    ), best
+
+
+def _pure_bounds(method: Method, claims: Sequence[TracedClaim]) -> list[Traced]:
+    """Several claims go through one `vmap`, so that the method is compiled once."""
+    if (pure := method.pure) is None:
+        raise NotImplementedError(f"the method {method.name!r} has a share, but no pure form")
+    if len(claims) == 1:
+        return [pure(claims[0])]
+    votes = jax.tree.map(lambda *x: jnp.stack(x), *((c.weights, c.details) for c in claims))
+    stacked = jax.vmap(lambda weights, details: pure(claims[0].about(weights, **details)))(*votes)
+    return [jax.tree.map(operator.itemgetter(place), stacked) for place in range(len(claims))]
+
+
+def _limits(counts: Counted, table: shares.ShareTable) -> Array:
+    """`counted_bound` for each count. With no rows it is 1."""
+    if not table.is_anytime:
+        return clopper_pearson_at_log(*counts)
+    m = jnp.maximum(counts.n_rows, 1)
+    rates = jnp.where(counts.n_rows > 0, counts.errors / m, 1)
+    return pac_bayes_kl_at_log(rates, 0 * m, m, counts.log_level, anytime=True)
 
 
 def learn_plan(method: str | None, out_of_bag: bool, learns_prior: bool) -> str:
@@ -174,7 +237,7 @@ def learn_plan(method: str | None, out_of_bag: bool, learns_prior: bool) -> str:
         events = {*plans[plan]}
     elif learns_prior:
         plan, case, events = "learned_prior", " with prior_fraction", {*plans["learn"]}
-    allowed = tuple(name for name in METHOD_NAMES if name in plans and {*plans[name]} <= events)
+    allowed = tuple(name for name in LEARNABLE if {*plans[name]} <= events)
     if method is not None and method not in allowed:
         raise ValueError(f"method must be one of {allowed}{case}, got {method!r}")
     return method or plan
@@ -187,63 +250,45 @@ def rows_for_prior(fraction: float, n_rows: int) -> int:
     return count
 
 
-class Proposal(NamedTuple):
-    """A vote's `bound` and `masses`, and for a drawn vote its `posterior` and `trial`."""
+@dataclasses.dataclass(frozen=True)
+class _TracedSearch:
+    """What a method's `propose` is given under a trace, in the dtype of the `claim`."""
 
-    bound: CertifiedBound
-    masses: Array
-    posterior: Array
-    trial: Array
+    claim: TracedClaim
+    search: Search
+    moment_names: Sequence[str]
 
-
-def proposals(data: LabelledOutputs, prior: Array, search: Search, plan: str) -> Iterator[Proposal]:
-    """The votes of the plan's methods, in the order in which `learn` tries them."""
-    log_share, dtype = search.log_shares, prior.dtype
-
-    def proposal(bound: CertifiedBound, masses: Array) -> Proposal:
-        return Proposal(bound, masses, jnp.zeros(len(prior), jnp.float32), jnp.uint32(0))
-
-    if "prior" in log_share:
-        yield proposal(pure.prior_vote(data, prior, log_share["prior"]), prior)
-    if "single_voter" in log_share:
-        errs = data.voter_leads() <= tie_tolerance(prior)
-        bounds = pure.voter_bounds(data, errs, prior, log_share["single_voter"])
-        chosen = (jnp.arange(len(prior)) == bounds.argmin()).astype(dtype)
-        yield proposal(by_method("single_voter", bounds.min(), n_draws=1), chosen)
-    if "occam" in log_share:
-        votes = search.counts().astype(dtype)
-        found = jax.vmap(lambda c: pure.occam(data, c, data.errors(c), prior, log_share["occam"]))(
-            votes
+    def best_voter(self) -> Array:
+        data, prior = self.claim.data, self.claim.prior
+        errs, unseen = data.voter_leads() <= self.claim.tolerance, data.unseen()
+        errors, rows = (
+            (errs & unseen).sum(0).astype(prior.dtype),
+            unseen.sum(0).astype(prior.dtype),
         )
-        yield proposal(*jax.tree.map(lambda leaf: leaf[found.bound.argmin()], (found, votes)))
-    if "drawn" in log_share:
-        counts, posterior, trial = search.draw()
-        counts, q = counts.astype(dtype), posterior.astype(dtype)
-        bound = pure.drawn(data, counts, q, prior, log_share["drawn"])
-        yield Proposal(bound, counts, posterior, trial)
-    if "averaging" in log_share:
-        q = search.weights().astype(dtype)
-        yield proposal(averaging(data, q / q.sum(), prior, log_share["averaging"]), q)
-    yield from (proposal(*pair) for pair in _by_moments(data, prior, log_share, plan))
+        log_levels = self.claim.log_shares["single_voter"] + jnp.log(prior)
+        bounds = jnp.where(prior > 0, clopper_pearson_at_log(errors, rows, log_levels), jnp.inf)
+        return (jnp.arange(len(prior)) == bounds.argmin()).astype(prior.dtype)
 
+    def counts(self) -> Array:
+        return self.search.counts().astype(self.claim.prior.dtype)
 
-def _by_moments(
-    data: LabelledOutputs, prior: Array, log_share: Mapping[str, Array], plan: str
-) -> list[tuple[CertifiedBound, Array]]:
-    paid = [name for name in MOMENT_BOUNDS if {*TABLE.plans[name]} <= {*log_share}]
-    which = [MOMENT_BOUNDS.index(name) for name in ([plan] if plan in MOMENT_BOUNDS else paid)]
-    if not which:
-        return []
-    rates, logs = pure.held_out_rates(data, prior), pure.event_log_shares(log_share, prior)
-    single, joint, n_rows = rates
+    def draw(self) -> dict[str, Array]:
+        draw = self.search.draw()
+        return draw._asdict() | {"counts": draw.counts.astype(self.claim.prior.dtype)}
 
-    def minimise(index: Array) -> tuple[CertifiedBound, Array]:
-        q = minimize_moment_bound(index, single, joint, prior, n_rows, logs)
-        found = pure.moments(rates, q, prior, logs)
-        return jax.tree.map(lambda *leaves: jax.lax.select_n(index, *leaves), *found), q
+    def weights(self) -> Array:
+        weights = self.search.weights().astype(self.claim.prior.dtype)
+        return weights / weights.sum()
 
-    stacked = jax.vmap(minimise)(jnp.array(which, jnp.int32))
-    return [jax.tree.map(operator.itemgetter(place), stacked) for place in range(len(which))]
+    def moment_weights(self, method: str) -> Array:
+        return self._moment_weights[self.moment_names.index(method)]
+
+    @functools.cached_property
+    def _moment_weights(self) -> Array:
+        single, joint, n_rows = self.claim.data.voter_risks(self.claim.prior)
+        which = jnp.array([MOMENT_BOUNDS.index(name) for name in self.moment_names], jnp.int32)
+        terms = single, joint, self.claim.prior, n_rows, self.claim.moment_shares()
+        return jax.vmap(lambda index: minimize_moment_bound(index, *terms))(which)
 
 
 class Replay(NamedTuple):
@@ -282,7 +327,7 @@ class LearnedVote(NamedTuple):
     @property
     def method_name(self) -> Any:
         """The name that a `Certificate` would give, or an array of them. Not under a trace."""
-        return method_name(self.method)
+        return _method_name(self.method)
 
 
 @shard_by_shard
@@ -298,6 +343,7 @@ def learn_vote(
     heldout: ArrayLike | None = None,
     method: str | None = None,
     prior_fraction: float | None = None,
+    abstain: int | None = None,
 ) -> LearnedVote:
     """Finds a vote with a low bound, as `learn` does, in a pure function for `jit` and `vmap`.
 
@@ -316,6 +362,7 @@ def learn_vote(
         heldout: (m, M) booleans, True where a voter never saw a row, for out-of-bag bounds.
         method: one method, which then has all of δ, as for `learn`. Static under `jit`.
         prior_fraction: a fraction of the rows on which to fit the prior. Static under `jit`.
+        abstain: a class that stands for no answer, and so cannot win. Static under `jit`.
 
     Returns:
         The vote and its bound. `certify_learned` turns it into a checked `Certificate`.
@@ -325,21 +372,28 @@ def learn_vote(
     >>> found.weights.tolist(), round(float(found.bound), 3)
     ([0.0, 1.0, 0.0], 0.04)
     """
-    n_classes = voting.class_count(n_classes)
+    n_classes, shape = voting.class_count(n_classes), np.shape(outputs)
+    outputs, labels, mask, heldout, prior, _ = padded(Sample(outputs, labels, mask, heldout, prior))
     outputs = voting.checked_outputs(outputs, n_classes)
     outputs, p = alike(outputs, checks.prior(prior, outputs.shape[1]))
-    data = labelled_outputs(outputs, labels, n_classes, mask, heldout)
+    data = labelled_outputs(outputs, labels, n_classes, mask, heldout, abstain)
     plan = learn_plan(method, heldout is not None, prior_fraction is not None)
     if prior_fraction is not None:
         if is_traced(prior_fraction):
             raise TypeError("prior_fraction must be known when tracing: put it in static_argnames")
-        rows_for_prior(prior_fraction := float(prior_fraction), len(outputs))
+        rows_for_prior(prior_fraction := float(prior_fraction), shape[0])
     checks.rank("delta", delta)
-    log_delta = checks.log_delta(delta).astype(p.dtype)
-    return _learn(draws.checked_keys(key), data, p, log_delta, plan, prior_fraction)
+    found = _learn(draws.checked_keys(key), data, p, checks.log_delta(delta), plan, prior_fraction)
+    if len(p) == shape[1]:
+        return found
+    by_voter = found.weights, found.prior, found.replay.posterior
+    weights, p, posterior = (jax.device_put(np.asarray(x)[: shape[1]]) for x in by_voter)
+    return found._replace(
+        weights=weights, prior=p, replay=found.replay._replace(posterior=posterior)
+    )
 
 
-@functools.partial(jax.jit, static_argnames=("plan", "fraction"))
+@functools.partial(quick_jit, static_argnames=("plan", "fraction"))
 def _learn(
     keys: draws.Keys,
     data: LabelledOutputs,
@@ -348,7 +402,7 @@ def _learn(
     plan: str,
     fraction: float | None,
 ) -> LearnedVote:
-    data, prior, log_delta = jax.lax.stop_gradient((data, prior, log_delta))
+    data, prior, log_delta = jax.lax.stop_gradient((data, prior, log_delta.astype(prior.dtype)))
     counted, n_rows = data, data.mask.sum(dtype=jnp.int32)
     n_spent = jnp.rint(n_rows.astype(jnp.float32) * (fraction or 0)).astype(jnp.int32)
     if fraction is not None:
@@ -356,21 +410,33 @@ def _learn(
         prior = _learned_prior(keys, data, spent, prior, math.ceil(fraction * len(spent)))
         counted = dataclasses.replace(data, mask=data.mask & ~spent)
     task = Task(leads_of(data), searchable(prior), counted.count().astype(jnp.float32))
-    log_shares = {event: math.log(x) + log_delta for event, x in TABLE.plans[plan].items()}
-    found = list(proposals(counted, prior, Search(keys, task, log_shares), plan))
-    best, masses, posterior, trial = lowest([each.bound.bound for each in found], found)
+    table, log_shares = shares.CURRENT, _log_shares(plan, log_delta)
+    claim = TracedClaim(counted, table, log_shares, prior, prior, {})
+    methods = [METHODS[plan]] if plan in METHODS else paid_for(log_shares)
+    names = [method.name for method in methods if method.name in MOMENT_BOUNDS]
+    search = _TracedSearch(claim, Search(keys, task, log_shares), names)
+    votes = [(method, list(method.propose(claim, search))) for method in methods if method.propose]
+    best, place = _lowest(votes)
 
-    terms = jnp.int32(TABLE.version), jnp.int32(list(TABLE.plans).index(plan)), log_delta
+    tried = [vote for _, claims in votes for vote in claims]
+    drawn = {"posterior": jnp.zeros(len(prior), jnp.float32), "trial": jnp.uint32(0)}
+    posterior, trial = (
+        jnp.stack([x.details.get(k, v) for x in tried])[place] for k, v in drawn.items()
+    )
+    terms = jnp.int32(table.version), jnp.int32(list(table.plans).index(plan)), log_delta
     out_of_bag = jnp.bool_(data.heldout is not None)
     replay = Replay(*terms, n_rows, n_spent, jnp.stack(keys[1:]), posterior, trial, out_of_bag)
+    weights = jnp.stack([vote.weights for vote in tried])[place]
     bound = counted.poisoned(best.bound, prior, log_delta)
-    return LearnedVote(masses / masses.sum(), bound, best.method, best.n_draws, prior, replay)
+    return LearnedVote(weights, bound, best.method, best.n_draws, prior, replay)
 
 
 def _learned_prior(
     keys: draws.Keys, data: LabelledOutputs, spent: Array, base: Array, most_rows: int
 ) -> Array:
     rows = jnp.argsort(~spent, stable=True)[:most_rows]
-    part = LabelledOutputs(data.outputs[rows], data.labels[rows], spent[rows], None, data.n_classes)
+    part = dataclasses.replace(
+        data, outputs=data.outputs[rows], labels=data.labels[rows], mask=spent[rows]
+    )
     prior = fit_prior(keys.search, leads_of(part), searchable(base)).astype(base.dtype)
     return prior / prior.sum()

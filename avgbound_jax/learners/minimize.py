@@ -16,19 +16,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from avgbound_jax.bounds.catalogue import CATALOGUE, moments_of
 from avgbound_jax.bounds.contracts import Bound, counts_voters
 from avgbound_jax.bounds.exact import exact_averaging_bound
 from avgbound_jax.bounds.grid import N_DRAWS, THETAS, BestBound, lowest_cell, searched_grid
 from avgbound_jax.bounds.paper import averaging_bound
-from avgbound_jax.bounds.published import second_order
-from avgbound_jax.bounds.published.first_order import first_order_bound, margin_risks
 from avgbound_jax.bounds.published.margin import Tuned, not_used
-from avgbound_jax.bounds.published.offset import (
-    bennett_bound,
-    split_kl_bound,
-    unexpected_bernstein_bound,
-)
-from avgbound_jax.bounds.published.second_order import c_bound, joint_c_bound
 from avgbound_jax.learners.published_search import (
     SEARCHES,
     Problem,
@@ -134,17 +127,7 @@ def _interpolated(losses: Array, margins: Array) -> Array:
 
 _TOLERANCE = 1e-2
 
-# Each bound on moments, with the risks that it takes before the KL, m and δ.
-_MOMENTS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
-    "first_order": (first_order_bound, ("gibbs",)),
-    "tandem": (second_order.tandem_bound, ("tandem",)),
-    "chebyshev_cantelli": (second_order.chebyshev_cantelli_bound, ("gibbs", "tandem")),
-    "bennett": (bennett_bound, ("gibbs", "tandem")),
-    "unexpected_bernstein": (unexpected_bernstein_bound, ("gibbs", "tandem")),
-    "split_kl": (split_kl_bound, ("gibbs", "tandem")),
-    "c": (c_bound, ("gibbs", "disagreement")),
-    "joint_c": (joint_c_bound, ("gibbs", "disagreement")),
-}
+_MOMENTS = tuple(name for name, entry in CATALOGUE.items() if entry.on_moments)
 _DIRICHLET = tuple(SEARCHES)
 _AVERAGING: dict[str, Bound] = {
     "averaging": averaging_bound,
@@ -194,8 +177,9 @@ def minimize_bound(
     Args:
         outputs: the voters' outputs, as for `margins`; hard voters for the Dirichlet bounds.
         labels: (m,) labels in {-1, 1}, or from 0 to C − 1 with `n_classes`.
-        bound: "first_order", "tandem", "chebyshev_cantelli", "bennett", "unexpected_bernstein",
-            "split_kl", "c", "joint_c", "dirichlet_margin", "exact_dirichlet_margin" for its lower
+        bound: "first_order", "first_order_lambda", "tandem", "chebyshev_cantelli", "bennett",
+            "unexpected_bernstein", "split_kl", "disagreement", "c", "joint_c",
+            "dirichlet_margin", "exact_dirichlet_margin" for its lower
             form with Beta tails, "averaging" for equation (23), "exact_averaging", or
             "stochastic_dirichlet", which bounds a randomised vote. Or a JAX function of (margins,
             kl, theta, n_draws, delta) that holds for all θ and N at once. It needs no gradient, and
@@ -254,11 +238,8 @@ def _minimize(problem: Problem, bound: str | Bound, masked: bool, n_steps: int) 
 
 
 def _minimize_moments(problem: Problem, name: str, n_steps: int) -> tuple[Array, Array, Tuned]:
-    bound, fields = _MOMENTS[name]
-
     def at(margins: Array, kl: Array) -> Array:
-        risks = margin_risks(margins, problem.mask)._asdict()
-        return bound(*(risks[field] for field in fields), kl, problem.n_rows, problem.delta)
+        return CATALOGUE[name].at(moments_of(margins, problem.mask, kl, problem.delta))
 
     weights, slope = mirror_descent(
         lambda q, kl: at(problem.smooth_margins(q), kl),

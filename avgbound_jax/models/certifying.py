@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -79,15 +79,16 @@ def checked_rows(
             cause = "it was not fitted by bagging, and cannot be fitted again from its outputs"
             raise ValueError(f'a DeepEnsemble needs rows="unseen": {cause}')
         return dataclasses.replace(stack_rows(model, X, labels), screened=Screened((*waived,))), []
+    reads = functools.partial(screening.changes_output, functools.partial(predictions, model), X)
     if rows == "out_of_bag":
         bagged = out_of_bag_rows(model, X, labels)
-        screened, notes = _screened(model, X, labels, waived, None)
+        screened, notes = screen_rows(X, labels, waived, None, reads)
         bagged = dataclasses.replace(
             bagged, screened=screened._replace(twins=copies.all_seen(screened.twins))
         )
         return bagged, notes + check_row_wise(model, X, waived)
     votes = predicted_votes(model, X, labels)  # It checks the labels against the model's classes.
-    screened, notes = _screened(model, X, labels, waived, groups)
+    screened, notes = screen_rows(X, labels, waived, groups, reads)
     if rows == "training":
         from avgbound_jax.models.refit import fit_stand_in  # It loads scikit-learn.
 
@@ -102,10 +103,13 @@ def checked_rows(
     return dataclasses.replace(votes, screened=screened), notes
 
 
-def _screened(
-    model: Any, X: Any, labels: NDArray[Any], waived: Sequence[str], groups: Any
+def screen_rows(
+    X: Any, labels: NDArray[Any], waived: Sequence[str], groups: Any, reads: Callable[[int], bool]
 ) -> tuple[Screened, list[str]]:
-    """What the doubts about a table make of X, and a note if it cannot be read as one."""
+    """What the doubts about a table make of X, and a note if it cannot be read as one.
+
+    `reads` says whether the model's output depends on the column at a place.
+    """
     try:
         columns = table_columns(X)
     except (TypeError, ValueError):  # A model may take any object at all.
@@ -119,7 +123,7 @@ def _screened(
     def is_read(column: Column) -> bool:
         names = [each.name for each in columns]
         place = names.index(column.name) if is_frame(X) else int(column.name.split()[-1])
-        return screening.changes_output(functools.partial(predictions, model), X, place)
+        return reads(place)
 
     return screening.screen_table(columns, codes, waived=waived, groups=units, is_read=is_read), []
 
@@ -138,6 +142,7 @@ def certify_model(
     groups: ArrayLike | None = None,
     target: float | None = None,
     waive: str | Collection[str] = (),
+    anytime: bool = False,
 ) -> Any:
     """A proven bound on the true error of a trained model's `predict`.
 
@@ -172,6 +177,8 @@ def certify_model(
             as for `find_threshold`.
         waive: the names of doubts to switch off, such as "repeated_ids". The certificate records
             them.
+        anytime: for "unseen", make it hold for every number of rows at once, so that you may add
+            rows until it is low enough.
 
     Returns:
         The `Certificate`, or a tuple of them for a list of risks. Its `caveats` say which checks
@@ -195,17 +202,24 @@ def certify_model(
     delta, labels = inputs.fraction("delta", delta), checked_labels(aligned(X, y))
     goal = Goal.asked(risk, target)
     groups = checked_groups(X, groups, rows, goal)
+    if inputs.flag("anytime", anytime) and rows in _ROWS[1:]:
+        raise ValueError(
+            f'anytime allows no rows="{rows}", since adding such rows changes the model: '
+            'certify it with rows="unseen"'
+        )
     waived = waivers(waive, None if check_leaks else "leaks")
     found, notes = checked_rows(model, X, labels, rows, unlabelled, refit, waived, groups, goal)
     if rows == "unseen" and (classes := getattr(model, "classes_", None)) is not None:
         goal = goal.over(list(classes))
     if isinstance(found, Votes):
-        made = goal.certify(found.having(groups=groups), delta=delta)
-    elif goal.is_plain and groups is None:
+        made = goal.certify(found.having(groups=groups), anytime=anytime, delta=delta)
+    elif goal.is_plain and groups is None and not anytime:
         made = (found.certificate(delta),)
     else:
         votes, weights = found.whole()
-        made = goal.certify(votes.having(groups=groups), prior=weights, delta=delta)
+        made = goal.certify(
+            votes.having(groups=groups), anytime=anytime, prior=weights, delta=delta
+        )
     made = tuple(dataclasses.replace(cert, caveats=(*cert.caveats, *notes)) for cert in made)
     return made if isinstance(risk, list | tuple) else made[0]
 

@@ -96,17 +96,14 @@ def anneal(
     pilot = repeat(_pilot_stage, pilot, _STAGES, "Pilot", pilot_key, target, stage_steps, aim)
 
     n_looks = min(math.ceil(_LAST_SHARE * n_steps), _MOST_LOOKS)
-    gap, nats = (
-        max(int(_LAST_SHARE * n_steps / n_looks), 1),
-        best_of_nats(model, n_looks, log_delta),
-    )
-    plan = _Plan(*_schedule(pilot), n_steps - gap * (n_looks - 1), gap)
+    gap = max(int(_LAST_SHARE * n_steps / n_looks), 1)
+    nats, (log_angles, depth) = best_of_nats(model, n_looks, log_delta), _schedule(pilot)
+    plan = _Plan(log_angles, depth, n_steps - gap * (n_looks - 1), gap)
     run = _start_run(run_key, prior)
     best = repeat(_run_step, run, n_steps, "Annealing", run_key, target, plan, nats).best
     bound = model.or_nan(best.bound + 0 * nats)
-    return AnnealedBound(
-        best.params, bound, *best[2:], jnp.int32(n_looks), delta, jnp.int32(model.n_rows)
-    )
+    terms = best.error, best.divergence, jnp.int32(n_looks), delta, jnp.int32(model.n_rows)
+    return AnnealedBound(best.params, bound, *terms)
 
 
 class _Target(NamedTuple):

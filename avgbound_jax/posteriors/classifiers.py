@@ -24,11 +24,13 @@ from avgbound_jax.posteriors.model import (
     Apply,
     Model,
     PyTree,
+    by_row,
     checked_inputs,
     checked_model,
     class_count,
     repeat,
     row_count,
+    row_scores,
     sole_top,
     top_class,
     treats_rows_alone,
@@ -366,6 +368,12 @@ def predict(apply: Apply, params: Params, inputs: PyTree) -> Array:
 
 
 _top_class = jax.jit(top_class)
+
+
+def scores(apply: Apply, params: Params, inputs: PyTree) -> Array:
+    """The (rows, C) scores whose top class `predict` gives."""
+    inputs, _ = _checked_rows(apply, params, inputs)
+    return by_row(functools.partial(row_scores, apply, params), inputs)
 
 
 def gibbs_predict(key: Array, apply: Apply, posterior: Normal, inputs: PyTree) -> Array:

@@ -60,7 +60,7 @@ class Model:
         """(m, C) scores, whose gradient needs the memory of only one block of rows."""
         if self.n_rows <= 4 * BLOCK_ROWS:
             return _scores(self.apply, params, self.inputs)
-        one = jax.checkpoint(functools.partial(_row_scores, self.apply, params))
+        one = jax.checkpoint(functools.partial(row_scores, self.apply, params))
         return jax.lax.map(one, self.inputs, batch_size=BLOCK_ROWS)
 
     def wrong(self, params: PyTree) -> Array:
@@ -119,7 +119,7 @@ def class_count(apply: Apply, params: PyTree, inputs: PyTree) -> int:
         found = jax.eval_shape(
             lambda p, x, n=n_rows: apply(p, jax.tree.map(lambda leaf: leaf[:n], x)), params, inputs
         )
-        shape = getattr(found, "shape", ())
+        shape: tuple[int, ...] = getattr(found, "shape", ())
         if len(shape) != 2 or shape[0] != n_rows or shape[1] < 2:
             raise ValueError(
                 "apply must return one array of (rows, classes) scores, with two classes or more "
@@ -158,7 +158,7 @@ def _mixes_rows(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
         close = jnp.isclose(scores, together[: len(scores)], 0, tolerance * size, equal_nan=True)
         return ~close.all()
 
-    alone = jax.vmap(functools.partial(_row_scores, apply, params))(batch)
+    alone = jax.vmap(functools.partial(row_scores, apply, params))(batch)
     return differ(_scores(apply, params, other)[:kept], 1e-5) | differ(alone, 0.03)
 
 
@@ -168,17 +168,18 @@ def _scores(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
     return scores if scores.dtype == jnp.float64 else scores.astype(jnp.float32)
 
 
-def _row_scores(apply: Apply, params: PyTree, row: PyTree) -> Array:
+def row_scores(apply: Apply, params: PyTree, row: PyTree) -> Array:
     return _scores(apply, params, jax.tree.map(lambda leaf: leaf[None], row))[0]
 
 
 def top_class(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
-    """(rows,) int32: each row's top class, or −1 at a tie or a NaN. It reads rows in blocks."""
+    """(rows,) int32: each row's top class, or −1 at a tie or a NaN."""
+    return by_row(lambda row: sole_top(row_scores(apply, params, row)), inputs)
 
-    def one(row: PyTree) -> Array:
-        return sole_top(_row_scores(apply, params, row))
 
-    return jax.lax.map(one, inputs, batch_size=min(BLOCK_ROWS, row_count(inputs)))
+def by_row(function: Callable[[PyTree], Array], inputs: PyTree) -> Array:
+    """`function` of each row alone, computed a block of rows at a time."""
+    return jax.lax.map(function, inputs, batch_size=min(BLOCK_ROWS, row_count(inputs)))
 
 
 def sole_top(scores: Array) -> Array:

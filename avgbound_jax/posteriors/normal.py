@@ -81,7 +81,7 @@ def checked(name: str, normal: Normal) -> Normal:
                 "parameters and the rest, and join them again inside apply"
             )
     try:
-        stds = structure.flatten_up_to(jax.tree.broadcast(normal.std, normal.mean))
+        stds = jax.tree.leaves(jax.tree.broadcast(normal.std, normal.mean))
     except ValueError as error:
         raise ValueError(f"{name}.std must be one number, or a pytree like {name}.mean") from error
     means = alike(*(checks.finite(f"{name}.mean", mean) for mean in means))
@@ -92,7 +92,7 @@ def checked(name: str, normal: Normal) -> Normal:
             )
         std = checks.positive(f"{name}.std", std).astype(mean.dtype)
         stds[index] = jnp.broadcast_to(std, mean.shape)
-    return Normal(structure.unflatten(means), structure.unflatten(stds))
+    return Normal(jax.tree.unflatten(structure, means), jax.tree.unflatten(structure, stds))
 
 
 def checked_pair(posterior: Normal, prior: Normal) -> tuple[Normal, Normal]:
@@ -100,7 +100,7 @@ def checked_pair(posterior: Normal, prior: Normal) -> tuple[Normal, Normal]:
     posterior, prior = checked("posterior", posterior), checked("prior", prior)
     _require_like("posterior.mean", posterior.mean, prior.mean)
     leaves, structure = jax.tree.flatten((posterior, prior))
-    return structure.unflatten(alike(*leaves))
+    return jax.tree.unflatten(structure, alike(*leaves))
 
 
 def _require_like(name: str, params: Params, mean: Params) -> None:
@@ -120,7 +120,8 @@ def noise(key: Array, like: Params) -> Params:
     sizes = [leaf.size for leaf in leaves]
     # One call to the generator compiles far faster than one for each leaf.
     parts = jax.lax.split(jax.random.normal(key, (sum(sizes),), leaves[0].dtype), sizes)
-    return structure.unflatten(x.reshape(leaf.shape) for x, leaf in zip(parts, leaves, strict=True))
+    shaped = (x.reshape(leaf.shape) for x, leaf in zip(parts, leaves, strict=True))
+    return jax.tree.unflatten(structure, shaped)
 
 
 def draw(key: Array, normal: Normal) -> Params:

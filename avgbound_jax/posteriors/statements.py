@@ -141,5 +141,6 @@ def _sentence(one: Any, subject: str) -> str:
     return (
         f"With probability at least 1 − {one.delta:.6g}, {subject} errs on at most {percent:.2f}% "
         f"of new rows. This assumes that the {one.n_rows:,} rows are independent draws from the "
-        "same source, and that the prior and the model's design were chosen without them."
+        "same source, that their number was fixed beforehand, and that the prior and the model's "
+        "design were chosen without them."
     )

@@ -199,6 +199,13 @@ def size(name: str, value: Any, least: int = 1) -> int:
     return int(valid_on_host(name, value, lambda x: (x >= least) & (x % 1 == 0), rule))
 
 
+def flag(name: str, value: Any) -> bool:
+    """A switch that chooses the program, and so cannot be traced."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False: under jit, put it in static_argnames")
+    return bool(value)
+
+
 def shape(name: str, value: ArrayLike, sizes: tuple[int | None, ...], rule: str = "") -> None:
     """Requires these sizes, where None is any size but 0. Shapes are known even when traced."""
     found, message = np.shape(value), f"{name} must {rule or f'have shape {sizes}'}"

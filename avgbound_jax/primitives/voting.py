@@ -2,6 +2,7 @@
 
 With `n_classes=None` a voter gives h in [-1, 1], which puts (1 + h)/2 on the label 1, and labels
 are ±1. With `n_classes=C` labels are 0 to C − 1, and outputs are (m, M) class indices or (m, M, C)
+probabilities. Once checked, an abstention is the index −1, or a shortfall in a voter's
 probabilities. As in `checks`, traced bad input becomes NaN.
 """
 
@@ -38,6 +39,33 @@ def checked_outputs(outputs: ArrayLike, n_classes: int | None) -> Array:
     rule = "be probabilities that sum to 1 for each voter (apply a softmax to logits)"
     chances = checks.where_valid("outputs", outputs, _sums_to_one, rule)
     return chances / chances.sum(2, keepdims=True)
+
+
+def without_abstentions(outputs: Array, n_classes: int | None, abstain: int | None) -> Array:
+    """Checked outputs in which the class `abstain` gets no weight."""
+    if abstain is None:
+        return outputs
+    if n_classes is None:
+        raise ValueError("abstain names a class, so it needs n_classes; in [-1, 1], 0 abstains")
+    if checks.size("abstain", abstain, least=0) >= n_classes:
+        raise ValueError(f"abstain must be a class from 0 to {n_classes - 1}, got {abstain}")
+    if outputs.ndim == 3:
+        return jnp.where((np.arange(n_classes) == abstain)[None, None], 0 * outputs, outputs)
+    return jnp.where(outputs == abstain, -1, outputs)
+
+
+def within_rows(
+    outputs: Array, labels: Array, n_classes: int | None
+) -> tuple[Array, Array, int | None]:
+    """The same three, with each row's classes numbered afresh if that takes fewer numbers.
+
+    Only equality within a row decides a vote, and M hard voters and a label name at most M + 1.
+    """
+    if n_classes is None or outputs.ndim == 3 or n_classes <= outputs.shape[1] + 1:
+        return outputs, labels, n_classes
+    places = jax.vmap(lambda row: jnp.searchsorted(jnp.sort(row), row))(outputs)
+    numbers = jnp.where(outputs == labels[:, None], 0, 1 + places.astype(outputs.dtype))
+    return jnp.where(outputs >= 0, numbers, outputs), 0 * labels, outputs.shape[1] + 1
 
 
 def checked_labels(
@@ -117,13 +145,20 @@ def margins(
     return _margins(outputs, checked_labels(labels, len(outputs), n_classes), weights, n_classes)
 
 
-def predict(outputs: ArrayLike, weights: ArrayLike, n_classes: int | None = None) -> Array:
+def predict(
+    outputs: ArrayLike,
+    weights: ArrayLike,
+    n_classes: int | None = None,
+    *,
+    abstain: int | None = None,
+) -> Array:
     """The vote's prediction on each row: sign Σⱼ qⱼhⱼ(x), or the class with the most weight.
 
     Args:
         outputs: the voters' outputs, as for `margins`.
         weights: (M,) non-negative weights, normalised here.
         n_classes: C, static under `jit`.
+        abstain: a class that stands for no answer, and so cannot win. Static under `jit`.
 
     Returns:
         (m,) values of -1 or 1, with 0 for a tie. With `n_classes`, class indices, with -1 for a tie
@@ -133,7 +168,8 @@ def predict(outputs: ArrayLike, weights: ArrayLike, n_classes: int | None = None
     Array([1., 0.], dtype=float32)
     """
     n_classes = class_count(n_classes)
-    return _predictions(*checked_vote(outputs, weights, n_classes), n_classes)
+    outputs, weights = checked_vote(outputs, weights, n_classes)
+    return _predictions(without_abstentions(outputs, n_classes, abstain), weights, n_classes)
 
 
 def margin_loss(margins: ArrayLike, theta: ArrayLike, *, mask: ArrayLike | None = None) -> Array:
@@ -177,6 +213,18 @@ def class_weights(outputs: Array, weights: Array, n_classes: int | None) -> Arra
     return jnp.minimum(class_totals(outputs, weights, n_classes) / weights.sum(), 1)
 
 
+def true_and_rivals(
+    outputs: Array, labels: Array, weights: Array, n_classes: int | None
+) -> tuple[Array, Array]:
+    """The true class's (m,) weight in the vote, and the (m, K) weights of the other classes.
+
+    One of the K is always 0, so a row on which every voter abstains is a tie.
+    """
+    outputs, labels, n_classes = within_rows(outputs, labels.astype(outputs.dtype), n_classes)
+    totals, true = class_weights(outputs, weights, n_classes), true_class(labels, n_classes)
+    return jnp.where(true, totals, 0).sum(1), jnp.where(true, 0, totals)
+
+
 def tie_tolerance(weights: Array) -> float:
     """How far rounding may move a margin, or the gap between two classes' weights."""
     return 2 * float(jnp.finfo(weights.dtype).eps) * len(weights) ** 0.5
@@ -193,9 +241,13 @@ def _margins(outputs: Array, labels: Array, weights: Array, n_classes: int | Non
 def _predictions(outputs: Array, weights: Array, n_classes: int | None) -> Array:
     if n_classes is None:
         return jnp.sign(_average(outputs, weights))
-    totals = class_weights(outputs, weights, n_classes)
+    numbers, _, n_numbers = within_rows(outputs, outputs[:, 0], n_classes)
+    totals = class_weights(numbers, weights, n_numbers)
     leading = totals >= totals.max(1, keepdims=True) - tie_tolerance(weights)
-    return jnp.where(leading.sum(1) == 1, leading.argmax(1), -1).astype(jnp.int32)
+    winners = jnp.where(leading.sum(1) == 1, leading.argmax(1), -1)
+    if n_numbers != n_classes:
+        winners = jnp.where(numbers == winners.astype(numbers.dtype)[:, None], outputs, -1).max(1)
+    return winners.astype(jnp.int32)
 
 
 @jax.jit
@@ -235,6 +287,7 @@ def vote_error(
     n_classes: int | None = None,
     *,
     mask: ArrayLike | None = None,
+    abstain: int | None = None,
 ) -> Array:
     """The fraction of rows where some other class has as much weight as the true one, or more.
 
@@ -245,6 +298,7 @@ def vote_error(
         weights: (M,) non-negative weights, normalised here.
         n_classes: C, static under `jit`.
         mask: (m,) booleans, False for padding rows.
+        abstain: a class that stands for no answer, and so cannot win. Static under `jit`.
 
     Returns:
         The sample error of the plurality vote, a scalar. A tie is an error.
@@ -255,6 +309,7 @@ def vote_error(
     n_classes = class_count(n_classes)
     outputs, weights = checked_vote(outputs, weights, n_classes)
     labels = checked_labels(labels, len(outputs), n_classes, mask)
+    outputs = without_abstentions(outputs, n_classes, abstain)
     return _error_rate(outputs, labels, weights, checks.mask(mask, len(outputs)), n_classes)
 
 
@@ -297,6 +352,7 @@ def _leads(outputs: Array, labels: Array, weights: Array, n_classes: int | None)
 def _error_rate(
     outputs: Array, labels: Array, weights: Array, mask: Array, n_classes: int | None
 ) -> Array:
-    leads = _leads(outputs, labels, weights, n_classes)
-    errs = (leads <= 0).any(1).astype(leads.dtype)
-    return row_mean(jnp.where(jnp.isnan(leads).any(1), jnp.nan, errs), mask)
+    own, rivals = true_and_rivals(outputs, labels, weights, n_classes)
+    leads = own - rivals.max(1)
+    errs = (leads <= tie_tolerance(weights)).astype(leads.dtype)
+    return row_mean(jnp.where(jnp.isnan(leads + labels.astype(leads.dtype)), jnp.nan, errs), mask)

@@ -152,7 +152,8 @@ def results_table(
         results: what `sweep` returns; a list of records (dicts or named tuples), each one trial's
             or one sweep's; a mapping from names to any of these; or a DataFrame of trials.
         by: the fields that label rows, which may be numbers. Records that agree on them are pooled.
-            None takes every field of text.
+            A field with a second axis, such as a trial's sample sizes, names that axis and gives
+            each of its values a row. None takes every field of text.
         levels: headings for the keys of nested mappings, outermost first.
         columns: the fields to show, in order. None shows every field of numbers.
         digits: the decimal places to print.

@@ -118,12 +118,18 @@ def _refuse_alike_sweeps(records: list[list[Observation]]) -> None:
 def _by_seed(numbers: dict[str, np.ndarray], labels: Labels) -> Iterator[Observation]:
     varying = {name: x for name, x in labels.items() if np.ndim(x)}
     lengths = {name: len(array) for name, array in (numbers | varying).items()}
-    if numbers and (len(set(lengths.values())) > 1 or any(x.ndim > 1 for x in varying.values())):
+    if numbers and len(set(lengths.values())) > 1:
         raise ValueError(f"results must have one entry a seed on their first axis, got {lengths}")
+    # A label with further axes names them, so each of its values gets a row.
+    axes = max((x.shape for x in varying.values()), key=len, default=(0,))
+    for name, array in (numbers | varying).items() if numbers else ():
+        n_shared = min(array.ndim, len(axes)) if name in varying else len(axes)
+        if array.shape[1:n_shared] != axes[1:n_shared]:
+            raise ValueError(f"{name!r} must have the labels' shape {axes}, got {array.shape}")
     for name, array in numbers.items():
-        for (seed, *index), value in np.ndenumerate(array.astype(float)):
-            own = {key: _plain(x[seed] if key in varying else x) for key, x in labels.items()}
-            yield Observation(own, name, f"{name}{index or ''}", float(value))
+        for index, value in np.ndenumerate(array.astype(float)):
+            own = {k: _plain(x[index[: x.ndim]] if k in varying else x) for k, x in labels.items()}
+            yield Observation(own, name, f"{name}{list(index[len(axes) :]) or ''}", float(value))
 
 
 def _fields(node: Any) -> Mapping[Any, Any] | None:

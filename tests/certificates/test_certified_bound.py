@@ -1,5 +1,6 @@
 """The pure certificate against `certify`, and against the tests that catch a broken bound."""
 
+import dataclasses
 import functools
 
 import jax
@@ -12,7 +13,6 @@ import avgbound_jax as ab
 import oracles
 import pools
 from avgbound_jax.certificates.methods import METHODS
-from avgbound_jax.certificates.outputs import METHOD_NAMES
 
 pytestmark = pytest.mark.usefixtures("strict")
 
@@ -41,8 +41,10 @@ def assert_same(found, cert):
         assert float(found.concentration) == (terms.strength or np.inf)
 
 
-def test_every_number_names_a_method():
-    assert set(METHOD_NAMES) <= set(METHODS)
+def test_a_method_with_a_share_and_no_pure_form_is_an_error(monkeypatch):
+    monkeypatch.setitem(METHODS, "prior", dataclasses.replace(METHODS["prior"], pure=None))
+    with pytest.raises(NotImplementedError, match="'prior' has a share, but no pure form"):
+        jax.eval_shape(ab.certified_bound, np.ones((7, 5)), np.ones(7), None)
 
 
 @pytest.mark.usefixtures("x64")
@@ -53,11 +55,8 @@ def test_it_is_certify_in_float64(kind):
         for prior, delta in ((None, 0.05), (np.arange(1.0, 13), 1e-4)):
             cert = ab.certify(votes, weights, prior=prior, delta=delta)
             found = pure(votes, weights, prior=prior, delta=delta)
-            if (kind, name) == ("real", "one voter"):  # Outputs do not show that a voter is hard.
-                assert cert.bound <= float(found.bound) < 1.1 * cert.bound
-            else:
-                assert_same(found, cert)
-                methods.add(cert.method)
+            assert_same(found, cert)
+            methods.add(cert.method)
     assert len(methods) >= 3
 
 

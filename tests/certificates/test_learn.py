@@ -140,10 +140,12 @@ def test_a_learned_prior_never_sees_the_counted_rows():
     said, labels = pools.predictions()
     first = ab.learn(KEY, ab.hard_votes(said, labels), method="prior", prior_fraction=0.4)
     spent = np.isin(np.arange(300), first.evidence.prior_rows)
-    votes = ab.hard_votes(said, np.where(spent, labels, -1 - labels))
+    # The split depends on each column's values, so the counted labels change only their order.
+    labels[~spent] = np.random.default_rng(0).permutation(labels[~spent])
+    votes = ab.hard_votes(said, labels)
     second = ab.learn(KEY, votes, method="prior", prior_fraction=0.4)
     np.testing.assert_array_equal(first.prior, second.prior)
-    assert second.bound > 0.9
+    assert second.bound > 0.4 > 3 * first.bound
     moved = dataclasses.replace(second.evidence, prior_rows=np.arange(120))
     with pytest.raises(ab.VerificationError, match="other rows"):
         ab.verify(dataclasses.replace(second, evidence=moved), votes)

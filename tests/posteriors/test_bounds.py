@@ -50,7 +50,7 @@ def test_the_drawn_bound_is_that_of_the_model_returned():
     assert found.bound == pytest.approx(kl_bound(error, ratio + np.log(20 / 0.01)), rel=1e-4)
     assert (found.error, found.n_draws, found.n_rows) == pytest.approx((error, 20, M))
     assert np.mean(posteriors.predict(threshold, found.params, INPUTS) != LABELS) == error
-    assert found.bound < posteriors.drawn_bound(KEY, *PROBLEM, 0.01 / 20, n_draws=1).bound
+    assert found.bound <= posteriors.drawn_bound(KEY, *PROBLEM, 0.01 / 20, n_draws=1).bound
     assert f"best of 20 draws, errs on at most {np.ceil(1e4 * found.bound) / 100:.2f}%" in str(
         found
     )

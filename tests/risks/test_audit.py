@@ -93,7 +93,7 @@ def test_unedited_terms_pass():
 )
 def test_saved_files_verify(name):
     path = FOLDER / f"{name}.json"
-    assert json.loads(path.read_text())["version"] == 3  # Version 0.1.0 refuses it.
+    assert json.loads(path.read_text())["version"] == 2
     with np.load(FOLDER / "votes.npz") as arrays:
         groups = arrays["groups"] if name.startswith("groups") else None
         votes = ab.hard_votes(arrays["predictions"], arrays["labels"], groups=groups)

@@ -8,21 +8,22 @@ import pytest
 
 import avgbound_jax as ab
 
-PURE_LAYERS = "_primitives", "_bounds", "_learners", "_sweeps"
-ON_THE_HOST = {"stump_pool", "stump_pool_from_ranges"}
+PURE_LAYERS = "primitives", "bounds", "learners", "sweeps"
+ON_THE_HOST = {"stump_pool", "stump_pool_from_ranges", "results_table", "use_compilation_cache"}
+PURE_CERTIFICATES = {"certified_bound", "learn_vote", "compare_bounds"}
 PURE = [
     name
     for name in sorted(set(ab.__all__) - ON_THE_HOST)
     if inspect.isfunction(function := inspect.unwrap(getattr(ab, name)))
-    and function.__module__.split(".")[1] in PURE_LAYERS
+    and (function.__module__.split(".")[1] in PURE_LAYERS or name in PURE_CERTIFICATES)
 ]
 
 # Arguments are found by name. These are traced, so only their shapes matter.
 SHAPES = {
     (): "concentration budget disagreement error gibbs kl n_draws n_rows n_voters n_wrong noise "
-    "n_errors prior_mass rate share strength tandem temperature theta",
+    "lambda_ loss n_errors prior_mass rate share strength tandem temperature theta",
     (3,): "prior results weights",
-    (8,): "labels margins",
+    (8,): "labels losses margins",
     (3, 2): "cuts",
     (8, 3): "arrays discriminants features inputs outputs",
     (2, 3): "centers classifiers",

@@ -53,6 +53,12 @@ def hoeffding_bound(rate: float, nats: float, n_units: int) -> float:
     )
 
 
+def anytime_bound(rate: float, nats: float, n_units: int) -> float:
+    """The largest b with m·kl(rate‖b) ≤ nats + ln ζ(m), where ζ(m) = Π_{i≤m} i/(i − ½)."""
+    log_zeta = -np.log1p(-0.5 / np.arange(1, n_units + 1)).sum()
+    return hoeffding_bound(min(rate, 1), nats + log_zeta, n_units)
+
+
 def catoni_bound(rate: float, nats: float, n_rows: int, lambda_: float) -> float:
     return math.expm1(-lambda_ * rate - nats / n_rows) / math.expm1(-lambda_)
 

@@ -53,7 +53,7 @@ def verify_linear(
     divergences = n * (mixture @ [part.kl for part in parts])
     at_tie = scipy.stats.binom.sf(k - 1, n, 0.5)
     bounds = [
-        pac_bayes(terms, loss, divergence - math.log(share), len(kept)) / at_tie
+        pac_bayes(cert, loss, divergence - math.log(share), len(kept)) / at_tie
         for loss, divergence in zip(losses, divergences, strict=True)
     ]
     _require_between("sample error", cert.sample_error, *errors)

@@ -8,6 +8,7 @@ from avgbound_jax._types import Floats, Integers, Mask
 from avgbound_jax.bounds.shares import ShareTable
 from avgbound_jax.certificates.audit.definitions import require
 from avgbound_jax.certificates.certificate import Certificate
+from avgbound_jax.certificates.votes.answers import ABSTAINS, NO_SAMPLE
 from avgbound_jax.certificates.votes.ballots import Sums, Votes
 from avgbound_jax.certificates.votes.unlabelled import unlabelled_votes, without_rows
 from avgbound_jax.risks import ERROR, LEAD_SLACK
@@ -17,31 +18,51 @@ _OTHER_CLASSES = {"in_class_and_wrong": 0.0, "not_in_class_and_right": 0.5}
 
 
 class Recount:
-    """A block of rows, each of which adds `kept` units to the bound's count."""
+    """A block of rows, each of which adds `kept` units to the bound's count.
+
+    A vote is laid out with a column for each class. Where the classes outnumber a row's entries,
+    `columns` holds that row's own classes, and −1 for a column that is not used.
+    """
 
     def __init__(self, cert: Certificate, votes: Votes, rows: slice, kept: Floats) -> None:
         self.cert, self.votes, self.kept = cert, votes, kept
         self.values, self.labels = votes.read(rows), votes.labels[rows]
         self.prior, shape = np.asarray(cert.prior), self.values.shape[:2]
         self.unseen = np.ones(shape) if votes.heldout is None else 1.0 * votes.heldout[rows]
+        self.columns = np.tile(
+            np.arange(min(votes.n_classes, self.values[0].size + 1)), (shape[0], 1)
+        )
+        self.shares: Floats | None = (
+            None  # For named classes, what each of a voter's entries weighs.
+        )
         if votes.kind == "real":
             self.values = np.stack([1 - self.values, 1 + self.values], 2)
-        if votes.kind != "hard":
+        if votes.kind in ("real", "soft"):
             self.values = self.values / self.values.sum(2, keepdims=True)
+            return
+        samples = np.atleast_3d(self.values).astype(np.int64)
+        self.shares = (samples > ABSTAINS) / (samples > NO_SAMPLE).sum(2, keepdims=True)
+        self.values, size = samples.clip(0), votes.n_classes
+        self.cells = (np.arange(shape[0])[:, None, None] * size + self.values).ravel()
+        if size > self.columns.shape[1]:
+            ranked = np.sort(np.column_stack([self.values.reshape(shape[0], -1), self.labels]))
+            self.columns = np.where(np.diff(ranked, prepend=-1) > 0, ranked, -1)
+            self.cells = (
+                (np.arange(shape[0])[:, None] * size + ranked).ravel().searchsorted(self.cells)
+            )
 
     def class_weights(self, weights: Floats) -> Floats:
-        """(rows, classes): each class's weight in the vote."""
-        n_rows, n_classes = len(self.labels), self.votes.n_classes
-        if self.votes.kind == "hard":
-            cells = np.arange(n_rows)[:, None] * n_classes + self.values
-            totals = np.bincount(cells.ravel(), np.tile(weights, n_rows), n_rows * n_classes)
-            return np.asarray(totals, float).reshape(n_rows, -1)
-        return np.einsum("ijc,j->ic", self.values, weights)
+        """(rows, columns): each class's weight in the vote. An abstention goes to none."""
+        if self.shares is None:
+            return np.einsum("ijc,j->ic", self.values, weights)
+        totals = np.bincount(
+            self.cells, (self.shares * weights[:, None]).ravel(), self.columns.size
+        )
+        return np.asarray(totals, float).reshape(self.columns.shape)
 
     def split(self, weights: Floats) -> tuple[Floats, Floats]:
-        """The true class's weight in the vote, and (rows, classes) the rivals' weights."""
-        totals = self.class_weights(weights)
-        true = np.arange(totals.shape[1]) == self.labels[:, None]
+        """The true class's weight in the vote, and (rows, columns) the rivals' weights."""
+        totals, true = self.class_weights(weights), self.columns == self.labels[:, None]
         own, rivals = totals[true], np.where(true, 0, totals)
         if (wrong := _OTHER_CLASSES.get(rate_name(self.cert))) is not None:
             others = self.of_other_classes()
@@ -58,8 +79,7 @@ class Recount:
 
     def n_errors(self) -> float:
         """How many rows the vote gets wrong, whatever rate the certificate is about."""
-        totals = self.class_weights(self.cert.weights)
-        true = np.arange(totals.shape[1]) == self.labels[:, None]
+        totals, true = self.class_weights(self.cert.weights), self.columns == self.labels[:, None]
         return (totals[true] - np.where(true, 0, totals).max(1) <= self.votes.tolerance).sum()
 
     def rate(self) -> tuple[Floats, Floats | float]:
@@ -81,7 +101,8 @@ class Recount:
             return (ranked[:, -1] - ranked[:, -2] >= risk.lead - LEAD_SLACK).astype(float)
         names, label = self.votes.classes, risk.classes[0]
         named = [name == label or (name is None and label not in names) for name in names]
-        return np.any(totals[:, named] >= ranked[:, -1:] - self.votes.tolerance, 1).astype(float)
+        leading = totals >= ranked[:, -1:] - self.votes.tolerance
+        return np.any(np.array([*named, False])[self.columns] & leading, 1).astype(float)
 
     def total(self, losses: Floats, counted: Floats | float = 1) -> Sums:
         return {"loss": (self.kept * counted) @ losses, "rows": (self.kept * counted).sum()}
@@ -152,14 +173,17 @@ def tails(block: Recount, table: ShareTable) -> Sums:
 
     own, rivals = block.split(block.cert.weights)
     pairs = (tail((1 - own[:, None] + rivals) / 2) * (rivals > 0)).sum(1)
-    return block.total(np.where(rivals.any(1), np.minimum(tail(1 - own), pairs), tail(1 - own)))
+    whole = tail((1 - own + rivals.sum(1)) / 2)  # What abstains counts half.
+    return block.total(np.where(rivals.any(1), np.minimum(whole, pairs), whole))
 
 
 def pairs(block: Recount, table: ShareTable) -> Sums:
     """Each voter's and each pair's losses on their held-out rows, within the prior's support."""
     values, labels = block.values, block.labels
-    hard = block.votes.kind == "hard"
-    right = values == labels[:, None] if hard else values[np.arange(len(labels)), :, labels]
+    if block.shares is None:
+        right = values[np.arange(len(labels)), :, labels]
+    else:
+        right = (1 + (block.shares * np.where(values == labels[:, None, None], 1, -1)).sum(2)) / 2
     if (wrong := _OTHER_CLASSES.get(rate_name(block.cert))) is not None:
         right = np.where(block.of_other_classes()[:, None], 1 - wrong, right)
     unseen, kept = block.unseen[:, block.prior > 0], block.kept
@@ -194,4 +218,4 @@ def _choices(block: Recount, weights: Floats) -> Integers:
     """The class that a vote chooses on each row, or −1 for a tie."""
     totals = block.class_weights(weights)
     n_leaders = (totals >= totals.max(1, keepdims=True) - block.votes.tolerance).sum(1)
-    return np.where(n_leaders == 1, totals.argmax(1), -1)
+    return np.where(n_leaders == 1, block.columns[np.arange(len(totals)), totals.argmax(1)], -1)

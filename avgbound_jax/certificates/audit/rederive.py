@@ -92,8 +92,25 @@ def _drawn(cert: Certificate, table: ShareTable, sums: Sums, delta: float) -> Te
     nats = _count_cost(cert, table, table.drawn_sizes) + definitions.log_multinomial(counts, q)
     replayed = replay.draw(str(terms.key), terms.trial or 0, q, int(counts.sum()))
     require(replayed == counts, "its key draws another vote")
-    share, m = delta / table.n_trials, round(sums["rows"])
-    loss = float(sums["loss"] / m)
+    return _best_of(table.n_trials, sums, nats, delta)
+
+
+@_audit(recount.errors)
+def _drawn_network(cert: Certificate, table: ShareTable, sums: Sums, delta: float) -> Terms:
+    """Nothing here can recompute a network's divergence or R, so they are taken as recorded."""
+    require(len(cert.weights) == 1, "a network is one voter")
+    require((cert.evidence.n_trials or 0) >= 1, "it has no number of draws")
+    return _best_of(cert.evidence.n_trials or 1, sums, cert.evidence.divergence, delta)
+
+
+@_audit(recount.errors)
+def _annealed_network(cert: Certificate, table: ShareTable, sums: Sums, delta: float) -> Terms:
+    return _drawn_network(cert, table, sums, delta)
+
+
+def _best_of(n_trials: int, sums: Sums, nats: float, delta: float) -> Terms:
+    share, m = delta / n_trials, round(sums["rows"])
+    loss = float(sums["loss"] / m) if m else 1
     return Terms(definitions.kl_bound(loss, nats - math.log(share), m), loss, nats, share)
 
 
@@ -106,7 +123,7 @@ def _averaging(cert: Certificate, table: ShareTable, sums: Sums, delta: float) -
     share *= _share(table.concentrations, terms.strength, "concentration")
     divergence = definitions.tuple_divergence(cert.weights, _prior_of(cert), n, terms.strength)
     loss = float(sums["loss"] / m)
-    bound = pac_bayes(terms, loss * least, divergence - math.log(share), m)
+    bound = pac_bayes(cert, loss * least, divergence - math.log(share), m)
     return Terms(bound / least, loss, divergence, share)
 
 
@@ -146,10 +163,10 @@ def _stand_in(
 
 def _by_counting(cert: Certificate, sums: Sums, divergence: float, share: float) -> Terms:
     errors, m = round(float(sums["loss"])), round(sums["rows"])
-    if cert.n_groups is not None:
+    if cert.n_groups is not None or cert.anytime:
         mean = min(float(sums["loss"]) / m, 1) if m else 1
-        bound = definitions.hoeffding_bound(mean, divergence - math.log(share), m)
-        return Terms(bound, mean, divergence, share)
+        invert = definitions.anytime_bound if cert.anytime else definitions.hoeffding_bound
+        return Terms(invert(mean, divergence - math.log(share), m), mean, divergence, share)
     bound = definitions.binomial_bound(errors, m, divergence - math.log(share))
     return Terms(bound, errors / m if m else 1, divergence, share)
 
@@ -160,11 +177,11 @@ def event_share(table: ShareTable, terms: Evidence, n_rows: int) -> float:
     return share * _share(table.lambdas(n_rows), terms.slope, "lambda")
 
 
-def pac_bayes(terms: Evidence, loss: float, nats: float, n_rows: int) -> float:
+def pac_bayes(cert: Certificate, loss: float, nats: float, n_rows: int) -> float:
     """The PAC-Bayes bound in the form that the evidence names."""
-    if terms.slope is None:
-        return definitions.kl_bound(loss, nats, n_rows)
-    return definitions.catoni_bound(loss, nats, n_rows, terms.slope)
+    if cert.evidence.slope is not None:
+        return definitions.catoni_bound(loss, nats, n_rows, cert.evidence.slope)
+    return (definitions.anytime_bound if cert.anytime else definitions.kl_bound)(loss, nats, n_rows)
 
 
 def _risk(cert: Certificate, sums: Sums, order: int, delta: float) -> tuple[float, ...]:
@@ -208,9 +225,10 @@ def _prior_of(cert: Certificate) -> Floats:
     return np.asarray(cert.prior)
 
 
+_COUNTING = {"prior", "single_voter", "occam", "drawn", "drawn_network", "annealed_network"}
 _SERVING = {
-    "false_discovery": {"prior", "single_voter", "occam", "drawn", "no_rows"},
-    "selective_error": {"prior", "single_voter", "occam", "drawn", "averaging", "no_rows"},
+    "false_discovery": {*_COUNTING, "no_rows"},
+    "selective_error": {*_COUNTING, "averaging", "no_rows"},
 }
 
 

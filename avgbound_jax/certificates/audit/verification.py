@@ -120,7 +120,7 @@ def verify_search(cert: Certificate, votes: Votes) -> None:
         return  # It claims nothing.
     blocks = [_outcomes(Recount(cert, votes, rows, np.ones(0)), risk) for rows in votes.blocks()]
     row_leads, errs = np.concatenate(blocks, 1)
-    kept = [np.ones(cert.n_rows)]
+    kept: list[Floats] = [np.ones(cert.n_rows)]
     if cert.copies is not None:
         kept.append(1.0 * ~np.isin(np.arange(cert.n_rows), cert.copies.rows))
     counts = [_Count(cert, unit_weights(cert, votes, rows), row_leads, errs) for rows in kept]
@@ -153,7 +153,7 @@ class _Count:
         self.grouped, self.n_units = cert.n_groups is not None, round(each.sum())
         self.target = search.target * (1 - _ROUNDING if risk.lead is None else 1 + _ROUNDING)
         self.wrong, self.right = (
-            {lead: each @ (rows * (row_leads >= lead - LEAD_SLACK)) for lead in search.leads}
+            {x: float(each @ (rows * (row_leads >= x - LEAD_SLACK))) for x in search.leads}
             for rows in (errs, 1 - errs)
         )
 
@@ -182,7 +182,8 @@ def _outcomes(block: Recount, risk: Risk) -> Floats:
         ranked = np.sort(totals, axis=1)
         return np.stack([ranked[:, -1] - ranked[:, -2], block.errs(block.cert.weights)])
     named = np.array([*(name == risk.classes[0] for name in block.votes.classes), False])
-    return np.stack([totals[:, named].sum(1) - totals[:, ~named].max(1), ~named[block.labels]])
+    own = np.pad(named[block.columns], ((0, 0), (0, 1)))
+    return np.stack([(totals * own).sum(1) - (totals * ~own).max(1), ~named[block.labels]])
 
 
 def _passed(
@@ -294,7 +295,7 @@ def check_terms(cert: Certificate) -> None:
     for piece, copies in ((p, c) for count, c in _counts(cert) for p in _checked_pieces(count)):
         terms = piece.evidence
         require(0 <= terms.loss <= piece.bound <= 1, "its bound is not between its loss and 1")
-        spent = [] if terms.prior_rows is None else terms.prior_rows
+        spent = np.empty(0) if terms.prior_rows is None else terms.prior_rows
         n_rows = piece.n_rows - len(np.union1d(spent, copies.rows))
         n_rows = piece.parts[0].n_units if piece.parts else n_rows
         if _is_empty(piece):
@@ -344,11 +345,21 @@ def _is_empty(piece: Certificate) -> bool:
     return piece.parts is not None and piece.method == "no_rows"
 
 
+_ANYTIME_PLANS = "prior", "certify", "certify_counts", "averaging", "linear"
+
+
 def _table(cert: Certificate) -> shares.ShareTable:
     require(cert.table in shares.TABLES, f"table {cert.table} of shares needs a newer release")
     require(0 < cert.delta < 1, "its delta is outside (0, 1)")
     require(cert.n_rows > 0, "it has no rows")
-    return shares.TABLES[cert.table]
+    if not cert.anytime:
+        return shares.TABLES[cert.table]
+    terms = cert.evidence
+    require(cert.plan in _ANYTIME_PLANS, f"plan {cert.plan!r} does not hold at any time")
+    unsplit = terms.prior_rows is None and not terms.out_of_bag and cert.search is None
+    require(unsplit, "an anytime bound allows no split, heldout mask or search for a threshold")
+    require(not (cert.risk and cert.risk.from_rows), "an anytime bound must state its classes")
+    return shares.TABLES[cert.table].anytime
 
 
 def _check_vote(cert: Certificate) -> None:

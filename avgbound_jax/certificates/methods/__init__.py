@@ -28,8 +28,11 @@ METHODS = {
         moments.CHEBYSHEV_CANTELLI,
         linear.GAUSSIAN,
         stand_in.STAND_IN,
+        drawn.DRAWN_NETWORK,
+        drawn.ANNEALED_NETWORK,
     )
 }
+"""A traced result cannot hold a name, so it holds a position here. Add only at the end."""
 
 LEARNABLE = tuple(name for name, method in METHODS.items() if method.propose)
 """The names that `learn` takes as its `method`."""

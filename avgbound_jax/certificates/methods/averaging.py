@@ -1,9 +1,11 @@
 """The exact averaging bound, over the table's events, concentrations and values of λ."""
 
+import bisect
 import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse
@@ -17,10 +19,16 @@ from avgbound_jax.certificates.methods.method import (
     Bounded,
     Claim,
     Method,
+    Traced,
     count_errors,
     weighted_sum,
 )
 from avgbound_jax.certificates.votes.ballots import Sums
+
+if TYPE_CHECKING:
+    from jax import Array
+
+    from avgbound_jax.certificates.outputs import TracedClaim
 
 TuplePrior = Callable[[int], tuple[float | None, float, float]]
 """From N to the cheapest prior on N-tuples: its concentration, its D and its share."""
@@ -86,8 +94,9 @@ def loss_bound(
     concentration, divergence, prior_share = tuple_prior(event[0])
     shares = delta * table.events[event] * prior_share * np.array(list(forms.values()))
     budgets = (divergence - np.log(shares)) / n_rows
+    log_moment = (numerics.log_zeta if table.is_anytime else numerics.log_xi)(n_rows)
     bounds = np.append(
-        numerics.kl_upper(loss, budgets[0] + numerics.log_xi(n_rows) / n_rows),
+        numerics.kl_upper(loss, budgets[0] + log_moment / n_rows),
         numerics.catoni(loss, budgets[1:], lambdas),
     )
     form = int(bounds.argmin())
@@ -149,12 +158,80 @@ def _bound(claim: Claim, sums: Sums) -> Bounded:
     )
 
 
+def _pure(claim: "TracedClaim") -> Traced:
+    import jax.numpy as jnp
+
+    from avgbound_jax.bounds.means import pac_bayes_kl_at_log
+    from avgbound_jax.primitives.divergences import catoni, rounding_error, urn_divergences
+
+    data, m = claim.data, claim.data.count()
+    table = claim.table if data.rate.lead is None else claim.table.abstaining
+    events = np.array(list(table.events))
+    sizes, size_of_event = np.unique(events[:, 0], return_inverse=True)
+
+    # For each N, the least of D plus the price of its urn's share.
+    urns = jnp.asarray(np.array([b or math.inf for b in table.concentrations]), m.dtype)
+    by_urn = urn_divergences(claim.weights, claim.prior, jnp.asarray(sizes, m.dtype), urns)
+    by_urn -= claim.logs(table.concentrations)[None]
+    nats = (by_urn.min(1) + rounding_error(jnp.asarray(sizes, m.dtype)))[size_of_event]
+    nats -= claim.logs(table.events) + claim.log_shares["averaging"]
+
+    losses = jnp.minimum(_pure_summed_tails(claim, table) / m, 1)
+    lambdas, firsts, prices = (jnp.asarray(x, m.dtype) for x in _forms(table, len(data.mask)))
+    prices = prices[(m >= firsts).sum() - 1]
+    by_kl = pac_bayes_kl_at_log(losses, nats, m, -prices[0], table.is_anytime)
+    by_catoni = catoni(losses[None], (nats[None] + prices[1:, None]) / m, lambdas[:, None])
+    floors = jnp.asarray(table.least_losses(data.rate.wrong_weight(claim.lead_slack)), m.dtype)
+    bounds = jnp.minimum(by_kl, by_catoni.min(0)) / floors
+    n, k, size = jnp.asarray(np.c_[events, size_of_event], jnp.int32)[bounds.argmin()]
+    return Traced(bounds.min(), n, k, urns[by_urn[size].argmin()])
+
+
+def _pure_summed_tails(claim: "TracedClaim", table: ShareTable) -> "Array":
+    """As `summed_tails`. An abstainer counts as half wrong, against every rival."""
+    import jax.numpy as jnp
+
+    data, tails = claim.data, jnp.asarray(table.tails, claim.weights.dtype)
+
+    def tail(wrong: "Array") -> "Array":
+        bins = jnp.ceil((wrong + claim.tolerance) * table.bins)
+        return tails[jnp.clip(bins, 0, table.bins).astype(jnp.int32)]
+
+    own, rivals = data.split(claim.weights)
+    against = rivals.sum(1)
+    not_for = 1 - own if data.abstains else against
+    losses = tail((against + not_for) / 2)
+    if rivals.shape[1] > 2:
+        pairs = jnp.where(rivals[..., None] > 0, tail((not_for[:, None] + rivals) / 2), 0).sum(1)
+        losses = jnp.where(against[:, None] > 0, jnp.minimum(losses, pairs), losses)
+    return jnp.where(data.mask[:, None], losses, 0).sum(0)
+
+
+def _forms(table: ShareTable, most_rows: int) -> tuple[Floats, Floats, Floats]:
+    """Catoni's λ, the least m of each list of them, and each list's prices in nats.
+
+    The table's list grows with m, which a mask makes a traced number. So every list up to the
+    longest is laid out, with the kl form first and an infinite price for a λ that it lacks.
+    """
+    longest, counts = table.lambdas(most_rows), range(1, most_rows + 1)
+    firsts = [
+        1 + bisect.bisect_left(counts, length, key=lambda m: len(table.lambdas(m)))
+        for length in range(len(table.lambdas(1)), len(longest) + 1)
+    ]
+    prices = np.full((len(firsts), len(longest)), np.inf)
+    for row, first in zip(prices, firsts, strict=True):
+        shares = list(table.lambdas(first).values())
+        row[: len(shares)] = -np.log(shares)
+    return np.array(list(longest)[1:]), np.array(firsts, float), prices
+
+
 AVERAGING = Method(
     "averaging",
     "the exact averaging bound",
     ("averaging",),
     _bound,
     _count,
-    propose=lambda claim, search, _: [claim.about(search.weights())],
+    pure=_pure,
+    propose=lambda claim, search: [claim.about(search.weights())],
     serves=lambda rate: rate.predicted is None,
 )

@@ -1,10 +1,14 @@
-"""What a certified method is, and what it is given."""
+"""What a certified method is, and what it is given.
+
+A method's module states its bound twice: on the host, rounded upward, and as a pure function. The
+pure form imports JAX inside itself, so that `certify` never loads it.
+"""
 
 import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,6 +80,23 @@ def count_errors(block: Block) -> Sums:
     return {"rows": block.total(counted), "errors": block.total(lost)}
 
 
+class Counted(NamedTuple):
+    """A pure `counted_bound`, left undone so that one compiled inversion serves every method."""
+
+    errors: Any
+    n_rows: Any
+    log_level: Any
+
+
+class Traced(NamedTuple):
+    """What a pure form gives: its bound or its `Counted`, and the N, k and B that it has."""
+
+    bound: Any
+    n_draws: Any = 0
+    n_wrong: Any = 0
+    concentration: Any = 0
+
+
 @dataclasses.dataclass(frozen=True)
 class Method:
     """One argument that bounds a vote's error.
@@ -87,7 +108,8 @@ class Method:
         bound: the bound from the counted sums, or None where the method does not apply to the vote.
         count: sums over a block of rows, "rows" and "errors" among them.
         count_pool: sums over all rows that depend on the voters and the prior, and not on the vote.
-        propose: the votes that `learn` tries, from its claim, its search and the pool's sums.
+        pure: the bound from a `TracedClaim`. A pure function refuses a plan that lacks one.
+        propose: the votes that `learn` and `learn_vote` try, from a claim and their search.
         out_of_bag: whether it holds for voters that saw some of the rows.
         serves: whether it bounds a rate. By default it bounds errors, of all classes or of one.
         voters: the kind of voter that it is for.
@@ -99,7 +121,8 @@ class Method:
     bound: Callable[[Claim, Sums], Bounded | None]
     count: Callable[[Block], Sums] = count_errors
     count_pool: Callable[[Votes, Floats, Rate], Sums] | None = None
-    propose: Callable[[Claim, Any, Sums], Iterable[Claim]] | None = None
+    pure: Callable[[Any], Traced] | None = None
+    propose: Callable[[Any, Any], Iterable[Any]] | None = None
     out_of_bag: bool = False
     serves: Callable[[Rate], bool] = lambda rate: not rate.selects
     voters: str = "pool"
@@ -117,15 +140,18 @@ def counted_bound(
     divergence: float = 0.0,
     *,
     grouped: bool = False,
+    anytime: bool = False,
     **details: Any,
 ) -> Bounded:
     """The bound on the mean of a fixed loss whose prior chance is e^(−divergence).
 
     It is Clopper-Pearson for rows, and kl⁻¹ for the fractional losses of groups (Hoeffding, 1963).
+    For every number of units at once it is kl⁻¹ with ζ(m) (Jang et al., 2023).
     """
     n_units, nats = round(n_units), divergence - math.log(share)
     loss = min(float(total) / n_units, 1.0) if n_units else 1.0
-    if grouped:
+    if grouped or anytime:
+        nats += numerics.log_zeta(n_units) if anytime else 0
         bound = float(numerics.kl_upper(loss, nats / max(n_units, 1)))
     else:
         bound = numerics.clopper_pearson(int(total), n_units, -nats)

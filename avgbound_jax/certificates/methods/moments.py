@@ -6,16 +6,19 @@ al., 2020) and the Chebyshev-Cantelli bound (Wu et al., 2021).
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from avgbound_jax._types import Floats
 from avgbound_jax.certificates import inputs, numerics
 from avgbound_jax.certificates.evidence import Evidence
-from avgbound_jax.certificates.methods.method import Bounded, Claim, Method, in_class
+from avgbound_jax.certificates.methods.method import Bounded, Claim, Method, Traced, in_class
 from avgbound_jax.certificates.votes.ballots import Sums, Votes
 from avgbound_jax.risks import Rate
+
+if TYPE_CHECKING:
+    from avgbound_jax.certificates.outputs import TracedClaim
 
 Formula = Callable[[float, float, float], float]
 """From a lower and an upper bound on G, and an upper bound on J, to a bound on the error."""
@@ -130,11 +133,24 @@ def _method(name: str, argument: str, formula: Formula, *events: str) -> Method:
             share=sum(shares.values()),
         )
 
-    def propose(claim: Claim, search: Any, sums: Sums) -> list[Claim]:
-        return [claim.about(search.moment_weights(name, voter_risks(sums)))]
+    def pure(claim: "TracedClaim") -> Traced:
+        from avgbound_jax.bounds.published.second_order import MOMENT_BOUNDS, moment_bounds
+        from avgbound_jax.primitives.divergences import kl_divergence
+
+        (single, joint, n_rows), q = claim.data.voter_risks(claim.prior), claim.weights
+        risks = (q * single).sum(), q.dot(joint, precision="highest").dot(q, precision="highest")
+        bounds = moment_bounds(*risks, kl_divergence(q, claim.prior), n_rows, claim.moment_shares())
+        return Traced(bounds[MOMENT_BOUNDS.index(name)])
 
     return Method(
-        name, argument, events, bound, count_pool=count_pairs, propose=propose, out_of_bag=True
+        name,
+        argument,
+        events,
+        bound,
+        count_pool=count_pairs,
+        pure=pure,
+        propose=lambda claim, search: [claim.about(search.moment_weights(name))],
+        out_of_bag=True,
     )
 
 

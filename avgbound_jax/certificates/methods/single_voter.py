@@ -1,22 +1,26 @@
 """Occam's razor for a vote that always follows its heaviest voter."""
 
+import dataclasses
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from avgbound_jax.certificates import numerics
 from avgbound_jax.certificates.methods.method import (
     Block,
     Bounded,
     Claim,
+    Counted,
     Method,
+    Traced,
     any_rate,
     count_errors,
     counted_bound,
-    weighted_sum,
 )
-from avgbound_jax.certificates.votes.ballots import Rows, Sums, tally
+from avgbound_jax.certificates.votes.ballots import Sums
+
+if TYPE_CHECKING:
+    from avgbound_jax.certificates.outputs import TracedClaim
 
 
 def _count(block: Block) -> Sums:
@@ -40,29 +44,33 @@ def _bound(claim: Claim, sums: Sums) -> Bounded | None:
         sums["leader_rows"],
         claim.shares["single_voter"],
         divergence=-math.log(claim.prior[leader]) + 1e-12,
-        grouped=claim.grouped,
+        **claim.sampling,
         n_draws=1,
         counts=(np.arange(len(claim.weights)) == leader).astype(np.int64),
     )
 
 
-def _propose(claim: Claim, search: Any, _: Sums) -> list[Claim]:
-    """The voter with the lowest bound, judged on every counted row."""
-    votes, allowed = search.votes, np.flatnonzero(claim.prior)
+def _pure(claim: "TracedClaim") -> Traced:
+    """Outputs in [-1, 1] do not say whether the voters are hard.
 
-    def count(rows: Rows) -> Sums:
-        errors = votes.voter_errors(rows)
-        unseen = np.ones_like(errors) if votes.heldout is None else votes.heldout[rows]
-        weights = None if votes.row_weights is None else votes.row_weights[rows]
-        return {
-            "errors": weighted_sum(errors & unseen, weights),
-            "rows": weighted_sum(unseen, weights),
-        }
+    So unless it is alone, such a voter is charged wherever it is not wholly right. More than half
+    of the weight then carries the vote, whether it is hard or not.
+    """
+    import jax.numpy as jnp
 
-    sums = tally(votes, count, search.counted)
-    levels = np.maximum(claim.shares["single_voter"] * claim.prior[allowed], 1e-100)
-    bounds = numerics.rough_clopper_pearson(sums["errors"][allowed], sums["rows"][allowed], levels)
-    return [claim.about(1.0 * (np.arange(votes.n_voters) == allowed[bounds.argmin()]))]
+    data, weights = claim.data, claim.weights
+    leader, is_alone = weights.argmax(), (weights > 0).sum() == 1
+    heldout = None if data.heldout is None else data.heldout[:, leader, None]
+    own = dataclasses.replace(data, outputs=data.outputs[:, leader, None], heldout=heldout)
+    lead, unseen = own.voter_leads()[:, 0], own.unseen()[:, 0]
+    follows, errs = is_alone, lead <= claim.tolerance
+    if data.rate.selects:
+        errs = own.outcomes(jnp.ones(1, weights.dtype))[1]
+    if data.outputs.ndim == 2:
+        follows, errs = weights[leader] > 0.5 + claim.tolerance, errs | ~is_alone & (abs(lead) < 1)
+    mass = jnp.where(follows, claim.prior[leader], 0)
+    log_level = claim.log_shares["single_voter"] + jnp.log(mass)
+    return Traced(Counted(data.count(errs & unseen), data.count(unseen), log_level), n_draws=1)
 
 
 SINGLE_VOTER = Method(
@@ -71,7 +79,8 @@ SINGLE_VOTER = Method(
     ("single_voter",),
     _bound,
     _count,
-    propose=_propose,
+    pure=_pure,
+    propose=lambda claim, search: [claim.about(search.best_voter())],
     out_of_bag=True,
     serves=any_rate,
 )

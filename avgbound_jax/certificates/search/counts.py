@@ -15,6 +15,7 @@ from avgbound_jax.bounds.shares import CURRENT as TABLE
 from avgbound_jax.bounds.smooth import log_rising
 from avgbound_jax.certificates.search import leads as noise
 from avgbound_jax.certificates.search.leads import TIE, Task, exact_product
+from avgbound_jax.primitives.compiling import quick_jit
 
 _BANDS = np.array([1, 3, 5, 11, 21, 41, 81, 161, 321, 641], np.float32)
 _SCALES = np.geomspace(1, 600, 40, dtype=np.float32)
@@ -102,7 +103,7 @@ class _Walk(NamedTuple):
     votes: Array  # (starts, M) its counts there.
 
 
-@jax.jit
+@quick_jit
 def search_counts(seed: Array, task: Task, guesses: Array, nats: Array) -> Array:
     """(3, M) counts, best first, from (guesses, M) real weights and the price of confidence."""
     starts, bounds = rounded_votes(seed, task, guesses, nats)

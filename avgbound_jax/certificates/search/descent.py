@@ -15,6 +15,7 @@ from jax.flatten_util import ravel_pytree
 from avgbound_jax.bounds.smooth import smooth_divergence, smooth_tail
 from avgbound_jax.certificates.search import leads as noise
 from avgbound_jax.certificates.search.leads import Leads, Task
+from avgbound_jax.primitives.compiling import quick_jit
 from avgbound_jax.primitives.divergences import catoni
 
 N_STARTS = 8
@@ -44,7 +45,7 @@ _FIRST = {"concentration": 8, "lambda_": 1, "deviations": 3}
 _LARGEST = {"extra_draws": 16_384, "concentration": 4096, "lambda_": 8, "deviations": 4.5}
 
 
-@jax.jit
+@quick_jit
 def fit_logistic(seed: Array, task: Task, lasso: Array, ridge: Array, steps: int) -> Array:
     """(starts, M) non-negative weights that minimise a penalised logistic loss.
 
@@ -82,7 +83,7 @@ def fit_logistic(seed: Array, task: Task, lasso: Array, ridge: Array, steps: int
     return jax.lax.scan(fit, jnp.zeros((len(lasso), len(allowed)), jnp.float32), turns)[0]
 
 
-@jax.jit
+@quick_jit
 def fit_posteriors(
     seed: Array, task: Task, fits: Array, nats: Array, averaging: bool
 ) -> Posteriors:
@@ -165,7 +166,7 @@ _STEPS = 300
 _FLOOR = 1e-4  # The weight that stays with the caller's prior, so that no voter is ruled out.
 
 
-@jax.jit
+@quick_jit
 def fit_prior(seed: Array, leads: Leads, base: Array) -> Array:
     """Logistic weights, with the ridge penalty chosen by cross-validation on the same rows."""
     folds = (noise.uniform(seed, 0, len(leads.mask)) * _FOLDS).astype(jnp.int32)

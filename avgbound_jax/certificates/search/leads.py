@@ -14,6 +14,7 @@ from jax import Array
 
 from avgbound_jax.certificates.outputs import LabelledOutputs
 from avgbound_jax.primitives.divergences import catoni
+from avgbound_jax.primitives.voting import within_rows
 
 
 def uniform(seed: Array, stream: Array | int, *shape: int) -> Array:
@@ -53,7 +54,7 @@ class Leads:
 
     Attributes:
         table: (rivals, m, M) leads. Hard voters of many classes have instead (m, M) choices: 0 for
-            the true class, or 1 plus the rival's number.
+            the true class, 1 plus the rival's number, or more for an abstention.
         mask: (m,) booleans that mark the rows to search on.
         n_rivals: how many rivals a row has.
         emphasis: (m,) what each row weighs; None is the same for all.
@@ -136,7 +137,10 @@ def leads_of(data: LabelledOutputs) -> Leads:
     if n_classes == 2:
         return Leads(data.voter_leads().astype(jnp.float32)[None], data.mask, 1)
     if data.outputs.ndim == 2:
-        choices = (data.outputs.astype(jnp.int32) - labels[:, None]) % n_classes
+        outputs, truth, count = within_rows(data.outputs, data.labels, n_classes)
+        n_classes, outputs = count or 2, outputs.astype(jnp.int32)
+        choices = (outputs - truth.astype(jnp.int32)[:, None]) % n_classes
+        choices = jnp.where(outputs < 0, n_classes, choices)
         return Leads(choices.astype(np.min_scalar_type(n_classes)), data.mask, n_classes - 1)
     order = (labels[:, None] + jnp.arange(n_classes, dtype=jnp.int32)[None]) % n_classes
     chances = jnp.take_along_axis(data.outputs.astype(jnp.float32), order[:, None], 2)

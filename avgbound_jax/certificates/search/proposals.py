@@ -22,6 +22,7 @@ from avgbound_jax.certificates.search import descent
 from avgbound_jax.certificates.search.counts import sequence_cost
 from avgbound_jax.certificates.search.descent import Posteriors
 from avgbound_jax.certificates.search.leads import Task
+from avgbound_jax.primitives.compiling import quick_jit
 
 _BITS = 24  # Float32 holds multiples of 2⁻²⁴ exactly.
 _TRIALS_AT_ONCE, _DRAWS_AT_ONCE = 256, 32
@@ -54,7 +55,7 @@ def checked_keys(key: Array) -> Keys:
     return _split(words)
 
 
-@jax.jit
+@quick_jit
 def _split(words: Array) -> Keys:
     """Keys that depend on the words of a key alone, whatever its kind and whatever is batched."""
     # The constant keeps these apart from the keys that JAX's `split` and `fold_in` derive.
@@ -71,7 +72,7 @@ def some_rows(words: Array, mask: Array, count: Array) -> Array:
     return jnp.lexsort((low, high, ~mask)).argsort().astype(count.dtype) < count
 
 
-@jax.jit
+@quick_jit
 def draw_vote(words: Array, task: Task, fitted: Posteriors, nats: Array, n_trials: int) -> Draw:
     """The best of the first `n_trials` votes drawn from the best posterior, at the table's N."""
     sizes = jnp.asarray(np.array(list(TABLE.drawn_sizes), np.float32))

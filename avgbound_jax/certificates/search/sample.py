@@ -6,7 +6,7 @@ Shapes are padded to powers of two, so that few compilations serve every problem
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,16 +15,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.bounds.published.second_order import MOMENT_BOUNDS
-from avgbound_jax.certificates import inputs, replay
-from avgbound_jax.certificates.methods.method import Claim
-from avgbound_jax.certificates.methods.moments import VoterRisks
+from avgbound_jax.certificates import inputs, numerics, replay
+from avgbound_jax.certificates.methods.method import Claim, weighted_sum
+from avgbound_jax.certificates.methods.moments import voter_risks
 from avgbound_jax.certificates.search.descent import fit_prior
 from avgbound_jax.certificates.search.leads import LEAST_MASS, Leads, Task
 from avgbound_jax.certificates.search.proposals import Keys, Search
-from avgbound_jax.certificates.votes.ballots import Votes, with_classes
+from avgbound_jax.certificates.votes.ballots import Rows, Sums, Votes, tally, with_classes
 from avgbound_jax.certificates.votes.kinds import HardVotes
 from avgbound_jax.certificates.votes.units import units
 from avgbound_jax.learners.published_search import minimize_moment_bound
+from avgbound_jax.primitives.compiling import padded_shape
 from avgbound_jax.risks import ERROR, Label, Risk
 
 # A vote can make few false discoveries by making few discoveries, so several trade-offs are tried:
@@ -72,7 +73,6 @@ def _weighted(votes: Votes, risks: Sequence[Risk], false_alarms: float) -> Votes
 _MOST_ENTRIES = 2**24
 _FEWEST_ROWS = 2048
 _MOST_RIVALS = 32
-_LEAST_WIDTH, _LEAST_ENTRIES = 128, 2**17
 
 
 def affordable(rows: Integers, width: int, rng: np.random.Generator) -> Integers:
@@ -98,8 +98,7 @@ def take_sample(votes: Votes, prior: Floats, rng: np.random.Generator) -> Leads:
         return np.array(leads, np.float32)
 
     parts = [read(rows[block]) for block in inputs.blocks(len(rows), votes.width)]
-    table, width = np.concatenate(parts, axis=-2), _at_least(len(voters), _LEAST_WIDTH)
-    height = _at_least(len(rows), _LEAST_ENTRIES // width)
+    table, (height, width) = np.concatenate(parts, axis=-2), padded_shape(len(rows), len(voters))
     padding = [(0, 0), (0, height - len(rows)), (0, width - len(voters))][-table.ndim :]
     mask: Any = np.arange(height) < len(rows)
     weights = np.ones(len(rows)) if votes.row_weights is None else votes.row_weights[rows]
@@ -110,7 +109,7 @@ def take_sample(votes: Votes, prior: Floats, rng: np.random.Generator) -> Leads:
 
 def padded_prior(prior: Floats) -> Any:
     masses = prior[prior > 0].clip(LEAST_MASS).astype(np.float32)
-    return np.pad(masses, (0, _at_least(len(masses), _LEAST_WIDTH) - len(masses)))
+    return np.pad(masses, (0, padded_shape(1, len(masses))[1] - len(masses)))
 
 
 def widened(found: ArrayLike, prior: Floats) -> Floats:
@@ -119,10 +118,6 @@ def widened(found: ArrayLike, prior: Floats) -> Floats:
     result = np.zeros((*values.shape[:-1], len(prior)))
     result[..., prior > 0] = values[..., : np.count_nonzero(prior)]
     return result
-
-
-def _at_least(size: int, least: int) -> int:
-    return max(1 << (size - 1).bit_length(), least)
 
 
 def learned_prior(
@@ -143,13 +138,35 @@ def learned_prior(
 
 @dataclasses.dataclass(frozen=True)
 class HostSearch:
-    """What a method's `propose` is given. It may look at all of `votes`, counted or not."""
+    """What a method's `propose` is given. It may look at all of `votes`, counted or not.
+
+    `pool_sums` gives the methods' sums that do not depend on the vote, which are counted once.
+    """
 
     claim: Claim
     votes: Votes
     counted: Integers | None
     keys: Keys
     rng: np.random.Generator
+    pool_sums: Callable[[Claim, Votes], Sums]
+
+    def best_voter(self) -> Floats:
+        """The weights of the voter with the lowest bound, judged on every counted row."""
+        votes, prior = self.votes, self.claim.prior
+
+        def count(rows: Rows) -> Sums:
+            errors = votes.voter_errors(rows)
+            unseen = np.ones_like(errors) if votes.heldout is None else votes.heldout[rows]
+            each = None if votes.row_weights is None else votes.row_weights[rows]
+            return {
+                "errors": weighted_sum(errors & unseen, each),
+                "rows": weighted_sum(unseen, each),
+            }
+
+        sums = tally(votes, count, self.counted)
+        levels = np.maximum(self.claim.shares["single_voter"] * prior, 1e-100)
+        bounds = numerics.rough_clopper_pearson(sums["errors"], sums["rows"], levels)
+        return 1.0 * (np.arange(len(prior)) == np.where(prior > 0, bounds, np.inf).argmin())
 
     def counts(self) -> Integers:
         return widened(self._search.counts(), self.claim.prior).astype(np.int64)
@@ -163,7 +180,8 @@ class HostSearch:
         weights = widened(self._search.weights(), self.claim.prior)
         return weights / weights.sum()
 
-    def moment_weights(self, method: str, risks: VoterRisks) -> Floats:
+    def moment_weights(self, method: str) -> Floats:
+        risks = voter_risks(self.pool_sums(self.claim, self.votes))
         prior = padded_prior(self.claim.prior)
         extra = 0, len(prior) - len(risks.single)
         single, joint = (np.pad(x.astype(np.float32), extra) for x in risks[:2])

@@ -74,6 +74,11 @@ class Claim:
     def shares(self) -> dict[str, float]:
         return self.table.shares(self.plan, self.delta)
 
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """How the units were gathered, as `counted_bound` takes it."""
+        return {"grouped": self.grouped, "anytime": self.table.is_anytime}
+
     def about(self, weights: Floats, **details: Any) -> "Claim":
         """The same terms for another vote."""
         return dataclasses.replace(self, weights=weights, details=details)
@@ -148,14 +153,14 @@ ALL_ROWS = slice(None)
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Votes(AnyVotes):
-    """Voters' outputs on labelled rows, from `hard_votes`, `soft_votes` or `real_votes`.
+    """Voters' outputs on labelled rows, from `hard_votes` and the functions beside it.
 
     It reads the caller's array in place, so a memory-mapped one may be larger than memory. Do not
     change that array afterwards. The methods that take `rows` read one of the `blocks` at a time,
     and are what a certified bound counts with.
 
     Attributes:
-        kind: "hard", "soft" or "real".
+        kind: "hard", "soft", "real" or "answer".
         values: the caller's array.
         labels: (m,) each row's class, as a place in `classes`.
         n_classes: how many classes the labels and the voters name.
@@ -231,7 +236,7 @@ class Votes(AnyVotes):
         """(rows, M): what each voter gives to classes other than the true one."""
 
     def rivals(self, rows: Rows, weights: Floats) -> Floats:
-        """(rows, rivals): each rival's weight in the vote."""
+        """(rows, rivals): each rival's weight in the vote. A row sums to its wrong weight."""
         return (self.losses(rows) @ weights)[:, None]
 
     def backing(self, rows: Rows, rival: Integers) -> Floats:
@@ -404,8 +409,8 @@ def one_batch(votes: Any) -> Votes:
         inputs.require_concrete(votes)
         cause = f": {votes.refusal}" if isinstance(votes, AnyVotes) else ""
         raise TypeError(
-            "votes must come from hard_votes, soft_votes or real_votes, in one batch "
-            f"(a memory-mapped array will do), got {type(votes).__name__}{cause}"
+            "votes must come from hard_votes, soft_votes, real_votes or answer_votes, in one "
+            f"batch (a memory-mapped array will do), got {type(votes).__name__}{cause}"
         )
     return votes
 

@@ -33,6 +33,7 @@ from avgbound_jax.risks import Label
 SEEN = -1
 _FALSE_ALARM_RATE = 1e-7
 _FEW_VALUES = 32
+_ENOUGH_ROWS = 4096
 
 
 def row_numbers(columns: Iterable[NDArray[Any]]) -> Integers:
@@ -60,9 +61,10 @@ def vote_twins(values: NDArray[Any], labels: NDArray[Any]) -> Integers | None:
     Different rows often get equal votes, so only `repetition` shows copies. Rows with equal votes
     are then twins in sets of that size.
     """
-    patterns = vote_patterns(values, labels, _FEW_VALUES)
-    if repetition(np.bincount(patterns)) > 1 and values[0].size > _FEW_VALUES:
-        patterns = vote_patterns(values, labels)
+    some, step = _rare_rows(values, labels), -(-values[0].size // _FEW_VALUES)
+    if repetition(np.bincount(vote_patterns(values[:, ::step][some], labels[some]))) == 1:
+        return None
+    patterns = vote_patterns(values, labels)
     if (size := repetition(np.bincount(patterns))) == 1:
         return None
     order = patterns.argsort(kind="stable")
@@ -71,9 +73,22 @@ def vote_twins(values: NDArray[Any], labels: NDArray[Any]) -> Integers | None:
     return row_numbers([patterns, ranks // size])
 
 
-def vote_patterns(values: NDArray[Any], labels: Any = 0, most: int = 4096) -> Integers:
-    """A number for each row's label and votes, by a hash of at `most` so many of its entries."""
-    flat = values[:, :: -(-values[0].size // most)].reshape(len(values), -1)
+def _rare_rows(values: NDArray[Any], labels: NDArray[Any]) -> Integers | slice:
+    """Enough rows to show repetition. A few votes choose them, so copies stay together."""
+    if len(values) <= 2 * _ENOUGH_ROWS:
+        return slice(None)
+    buckets = labels.astype(np.uint8)
+    for column in np.atleast_3d(values)[:, :4, 0].T.copy():
+        buckets = 3 * buckets + (column.view(f"u{column.itemsize}") % 251).astype(np.uint8)
+    sizes = np.bincount(buckets, minlength=256)
+    ranked = np.sort(sizes)
+    rare = (sizes <= ranked[ranked.cumsum().searchsorted(_ENOUGH_ROWS)])[buckets]
+    return np.flatnonzero(rare)
+
+
+def vote_patterns(values: NDArray[Any], labels: Any = 0) -> Integers:
+    """A number for each row's label and votes, by a hash of up to about 4,096 entries."""
+    flat = values[:, :: -(-values[0].size // 4096)].reshape(len(values), -1)
     factors = np.random.default_rng(0).integers(2**63, size=flat.shape[1], dtype=np.uint64) * 2 + 1
     hashes, step = np.zeros(len(flat), np.uint64), 2**18 // flat.shape[1] + 1
     for start in range(0, len(flat), step):

@@ -21,6 +21,8 @@ ENOUGH_VARIETY = 20
 def unlabelled_votes(unlabelled: ArrayLike | Votes, like: Votes) -> Votes:
     """Votes of the same voters as `like`, with placeholders for labels."""
     require_ungrouped(like, "a bound from unlabelled rows")
+    if like.kind == "answer":
+        raise ValueError("unlabelled needs hard, soft or real votes, and not open answers")
     if isinstance(unlabelled, Votes):
         require_ungrouped(unlabelled, "a bound from unlabelled rows")
         if unlabelled.kind != like.kind:

@@ -46,7 +46,7 @@ class Goal:
             raise ValueError("a vote answers at one lead; selective_curve bounds many at once")
         if target is None:
             return cls(() if risks == (error(),) else risks)
-        if [one.name for one in risks] not in ([], ["false_discovery"]):
+        if len(risks) > 1 or any(one.predicted is None for one in risks):
             raise ValueError(
                 "a target finds a threshold for the selective error, or for one class's false "
                 f"discoveries, and not for {' and '.join(map(str, risks))}"
@@ -86,10 +86,18 @@ class Goal:
         risks = (balanced_error(classes) if risk.from_rows else risk for risk in self.risks)
         return dataclasses.replace(self, risks=tuple(risks))
 
-    def certify(self, votes: Votes, weights: Any = None, **options: Any) -> Certificates:
+    def certify(
+        self, votes: Votes, weights: Any = None, anytime: bool = False, **options: Any
+    ) -> Certificates:
         """`certify`, or `find_threshold` for a target. `options` are the prior and δ."""
         if self.target is None:
-            return self._qualified(certify(votes, weights, risk=self.argument, **options))
+            found = certify(votes, weights, risk=self.argument, anytime=anytime, **options)
+            return self._qualified(found)
+        if anytime:
+            raise ValueError(
+                "anytime allows no target, since the tests that find its threshold need the number "
+                "of rows fixed: state a lead, as in selective_error(0.5)"
+            )
         from avgbound_jax.certificates.control import find_threshold
 
         return (find_threshold(votes, self.target, weights, risk=self.argument, **options),)
@@ -141,7 +149,7 @@ def require_met(certificates: Certificates) -> None:
 
 
 def is_selective(risk: Risk | None) -> bool:
-    return risk is not None and risk.name == "selective_error"
+    return risk is not None and risk.abstains
 
 
 def as_tuple(found: Certificate | Certificates) -> Certificates:
@@ -200,8 +208,8 @@ def aim_of(goal: Goal, classes: Sequence[Any]) -> Aim | None:
     terms, asked = [], False
     for risk in goal.risks if goal.target is None else ():
         costs = [(cost, _LABELLED, label) for label, cost in risk.class_costs.items()]
-        if risk.name == "false_discovery":
-            costs = [(1.0, _PREDICTED, risk.classes[0])]
+        if risk.predicted is not None:
+            costs = [(1.0, _PREDICTED, risk.predicted)]
         asked |= not risk.classes
         terms += [(cost, given, place[label]) for cost, given, label in costs if label in place]
     if not terms:

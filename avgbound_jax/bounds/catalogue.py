@@ -1,0 +1,195 @@
+"""The one list of the paper's bounds and the published ones, each at its best settings.
+
+`compare_bounds` and `compare` show every entry that applies to a vote, and `minimize_bound` can
+minimise every bound on moments.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from avgbound_jax.bounds import paper
+from avgbound_jax.bounds.exact import exact_averaging_bound
+from avgbound_jax.bounds.grid import best_bound
+from avgbound_jax.bounds.published import first_order, margin, offset, second_order
+from avgbound_jax.primitives.compiling import quick_jit
+
+Scope = Literal["vote", "randomised", "comparison"]
+Needs = Literal["moments", "two_classes", "margins", "hard_voters"]
+
+_N_DRAWS = np.unique(np.rint(2 ** (np.arange(43) / 3)))
+_SMOOTHINGS = np.array([0, 0.25, 0.5, 1, 2])  # For each voter in the prior's support.
+
+
+class Moments(NamedTuple):
+    """A vote's risks on the sample. Out of bag, pairs of voters share only `n_pair_rows` rows.
+
+    `pair_gibbs` is the Gibbs risk on those rows.
+    """
+
+    gibbs: Any
+    pair_gibbs: Any
+    tandem: Any
+    disagreement: Any
+    kl: Any
+    n_rows: Any
+    n_pair_rows: Any
+    delta: Any
+
+
+def moments_of(margins: Array, mask: Array, kl: Array, delta: Array) -> Moments:
+    """The moments of a vote on rows that no voter saw."""
+    risks, m = first_order.margin_risks(margins, mask), mask.sum().astype(margins.dtype)
+    return Moments(risks.gibbs, *risks, kl, m, m, delta)
+
+
+class Vote(NamedTuple):
+    """A vote on rows that no voter saw. Its rows and its `n_voters` voters may be padded."""
+
+    margins: Any
+    mask: Any
+    weights: Any
+    prior: Any
+    delta: Any
+    kl: Any
+    n_voters: Any
+
+
+class Found(NamedTuple):
+    """A bound, with the θ, N and K that it has, and whether it blended q with the prior."""
+
+    bound: Array
+    theta: Array | None = None
+    n_draws: Array | None = None
+    concentration: Array | None = None
+    blended: Array | None = None
+
+
+class Entry(NamedTuple):
+    """One bound.
+
+    Attributes:
+        at: its value from `Moments` if it needs "moments" or "two_classes", and otherwise its
+            `Found` from a `Vote`.
+        needs: what it takes of the voters.
+        scope: what it bounds, as in a row of `compare`.
+        note: where it comes from, if its name does not say.
+    """
+
+    at: Callable[[Any], Any]
+    needs: Needs
+    scope: Scope = "vote"
+    note: str = ""
+
+    @property
+    def on_moments(self) -> bool:
+        return self.needs in ("moments", "two_classes")
+
+
+def _of(bound: Callable[..., Array], needs: Needs, *fields: str) -> Entry:
+    """The entry of a bound that takes these moments, and then δ."""
+    return Entry(lambda x: bound(*(getattr(x, field) for field in fields), x.delta), needs)
+
+
+def _cantelli(x: Moments) -> Array:
+    return second_order.chebyshev_cantelli_bound(
+        x.gibbs, x.tandem, x.kl, x.n_rows, x.delta, n_pair_rows=x.n_pair_rows
+    )
+
+
+def _printed(bound: Callable[..., Array], size: str, vote: Vote) -> Found:
+    best = best_bound(bound, vote.margins, getattr(vote, size), delta=vote.delta, mask=vote.mask)
+    return Found(*best)
+
+
+def _exact(vote: Vote) -> Found:
+    """The grid's bins err upward, so its best cell is computed again without them."""
+    terms, grid = (vote.margins, vote.kl), (margin.THETAS[1::2].astype(vote.kl.dtype), _N_DRAWS)
+    _, theta, n = best_bound(exact_averaging_bound, *terms, *grid, vote.delta, mask=vote.mask)
+    return Found(exact_averaging_bound(*terms, theta, n, vote.delta, mask=vote.mask), theta, n)
+
+
+def _at_each_theta(bound: Callable[..., Array], vote: Vote) -> Found:
+    thetas, share = jnp.asarray(margin.THETAS, vote.kl.dtype), vote.delta / len(margin.THETAS)
+    at = functools.partial(bound, vote.margins, vote.n_voters, delta=share, mask=vote.mask)
+    bounds = jax.lax.map(at, thetas)
+    return Found(bounds.min(), thetas[bounds.argmin()])
+
+
+def _partition(vote: Vote) -> Found:
+    terms = vote.margins, vote.weights, vote.delta
+    return Found(first_order.partition_bound(*terms, prior=vote.prior, mask=vote.mask))
+
+
+def _dirichlet_margin(vote: Vote) -> Found:
+    size = (vote.prior > 0).sum().astype(vote.kl.dtype)
+    smoothings = size * jnp.asarray(_SMOOTHINGS, size.dtype)
+    bounds, thetas, ks = jax.lax.map(lambda b: margin.tune_margin(*vote[:5], b), smoothings)
+    best = bounds.argmin()
+    return Found(bounds[best], thetas[best], concentration=ks[best], blended=best > 0)
+
+
+def _stochastic(factor: int, vote: Vote) -> Found:
+    bound, _, k = margin.tune_stochastic(*vote[:5])
+    return Found(factor * bound, concentration=k)
+
+
+_ONE, _PAIRS = ("kl", "n_rows"), ("tandem", "kl", "n_pair_rows")
+_DISAGREEMENT = "gibbs", "disagreement", "kl", "n_rows"
+
+CATALOGUE = {
+    "first_order": _of(first_order.first_order_bound, "moments", "gibbs", *_ONE),
+    "first_order_lambda": _of(first_order.first_order_lambda_bound, "moments", "gibbs", *_ONE),
+    "tandem": _of(second_order.tandem_bound, "moments", *_PAIRS),
+    "chebyshev_cantelli": Entry(_cantelli, "moments"),
+    "bennett": _of(offset.bennett_bound, "moments", "pair_gibbs", *_PAIRS),
+    "unexpected_bernstein": _of(
+        offset.unexpected_bernstein_bound, "moments", "pair_gibbs", *_PAIRS
+    ),
+    "split_kl": _of(offset.split_kl_bound, "moments", "pair_gibbs", *_PAIRS),
+    "disagreement": _of(second_order.disagreement_bound, "two_classes", *_DISAGREEMENT),
+    "c": _of(second_order.c_bound, "two_classes", *_DISAGREEMENT),
+    "joint_c": _of(second_order.joint_c_bound, "two_classes", *_DISAGREEMENT),
+    "margin": Entry(
+        functools.partial(_printed, paper.margin_bound, "n_voters"), "margins", note="Theorem 1"
+    ),
+    "averaging": Entry(
+        functools.partial(_printed, paper.averaging_bound, "kl"), "margins", note="equation (23)"
+    ),
+    "exact_averaging": Entry(_exact, "margins"),
+    "kth_margin": Entry(
+        functools.partial(_at_each_theta, margin.kth_margin_bound), "margins", "comparison"
+    ),
+    "biggs_guedj": Entry(
+        functools.partial(_at_each_theta, margin.biggs_guedj_bound), "margins", "comparison"
+    ),
+    "partition": Entry(_partition, "hard_voters"),
+    "dirichlet_margin": Entry(_dirichlet_margin, "hard_voters"),
+    "stochastic_dirichlet": Entry(functools.partial(_stochastic, 1), "hard_voters", "randomised"),
+    "twice_stochastic_dirichlet": Entry(functools.partial(_stochastic, 2), "hard_voters"),
+}
+
+
+def every_bound(vote: Vote, two_classes: bool, hard_voters: bool) -> dict[str, Found]:
+    """Each entry that applies to a vote of such voters."""
+    found = evaluated("moments", vote) | evaluated("margins", vote)
+    found |= evaluated("two_classes", vote) if two_classes else {}
+    return found | (evaluated("hard_voters", vote) if hard_voters else {})
+
+
+@functools.partial(quick_jit, static_argnums=0)
+def evaluated(needs: Needs, given: Vote | Moments) -> dict[str, Found]:
+    """The entries with these needs, in one program."""
+    moments = given
+    if isinstance(given, Vote):
+        moments = moments_of(given.margins, given.mask, given.kl, given.delta)
+    return {
+        name: Found(entry.at(moments)) if entry.on_moments else entry.at(given)
+        for name, entry in CATALOGUE.items()
+        if entry.needs == needs
+    }

@@ -1,0 +1,89 @@
+"""Less waiting for the compiler: a quicker code generator, and few shapes for eager calls."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+import jax
+import numpy as np
+
+from avgbound_jax.primitives.checks import is_traced
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+QUICK_OPTIONS: dict[str, Any] = {}
+"""For XLA's CPU backend, which refuses an option that it does not know."""
+if jax.__version_info__[:2] == (0, 10):
+    QUICK_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
+
+
+def quick_jit(function: Function, **options: Any) -> Function:
+    """`jax.jit`, with `QUICK_OPTIONS` unless the call is part of a larger program."""
+    nested = jax.jit(function, **options)
+    outermost = jax.jit(function, compiler_options=QUICK_OPTIONS, **options)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (nested if is_staged(args, kwargs) else outermost)(*args, **kwargs)
+
+    return cast(Function, call)
+
+
+def is_staged(*values: Any) -> bool:
+    """Whether a call on these values would be traced. Under `jit`, even one on constants is."""
+    return is_traced(values) or is_traced(jax.device_put(np.False_))
+
+
+_LEAST_VOTERS, _LEAST_ENTRIES, _MOST_ENTRIES = 128, 2**17, 2**22
+
+
+def padded_shape(n_rows: int, n_voters: int) -> tuple[int, int]:
+    """Powers of two, and no less than a size whose work is negligible beside compiling it."""
+    width = max(1 << (n_voters - 1).bit_length(), _LEAST_VOTERS)
+    return max(1 << (n_rows - 1).bit_length(), _LEAST_ENTRIES // width), width
+
+
+class Sample(NamedTuple):
+    """The arguments of a pure function that have an entry for each row or each voter, unchecked."""
+
+    outputs: Any
+    labels: Any
+    mask: Any
+    heldout: Any
+    prior: Any
+    weights: Any = None
+
+
+def padded(sample: Sample) -> Sample:
+    """The same problem in its `padded_shape`: the mask and the prior leave out what is added.
+
+    A sample is left alone if it is traced, sharded or large, or if its shapes are wrong, which is
+    for the caller's checks to report.
+    """
+    leaves = [x for x in sample if isinstance(x, jax.Array)]
+    if is_staged(sample) or any(len(x.devices()) > 1 for x in leaves):
+        return sample
+    shape = np.shape(sample.outputs)
+    wanted = shape, shape[:1], shape[:1], shape[:2], shape[1:2], shape[1:2]
+    fits = (x is None or np.shape(x) == own for x, own in zip(sample, wanted, strict=True))
+    if len(shape) < 2 or 0 in shape or not all(fits):
+        return sample
+    (m, n), (height, width) = shape[:2], padded_shape(*shape[:2])
+    if height * width * np.prod(shape[2:]) > _MOST_ENTRIES:
+        return sample
+    rows, voters = (0, height - m), (0, width - n)
+
+    def pad(value: Any, *widths: tuple[int, int], mode: Any = "constant") -> Any:
+        if value is None:
+            return None
+        array = np.asarray(value)
+        return np.pad(array, [*widths, (0, 0)][: array.ndim], mode)
+
+    return Sample(
+        pad(sample.outputs, rows, voters, mode="edge"),
+        pad(sample.labels, rows, mode="edge"),
+        pad(np.ones(m, bool) if sample.mask is None else sample.mask, rows),
+        pad(sample.heldout, rows, voters),
+        pad(np.ones(n, np.int8) if sample.prior is None else sample.prior, voters),
+        pad(sample.weights, voters),
+    )
