@@ -137,7 +137,8 @@ def test_the_estimator_gives_the_same_certificate(run, flags, options, groups):
 
 
 @pytest.mark.parametrize(("table", "written"), [(0o600, 0o600), (0o440, 0o640), (0o666, 0o644)])
-def test_no_file_is_more_readable_than_its_table(run, table, written):
+def test_no_file_is_more_readable_than_its_table(run, table, written, monkeypatch):
+    monkeypatch.setattr("avgbound_jax._cli.page.draw", lambda *_: [])
     write("table.csv", rows(60, 2))
     write("new.csv", rows(5, 2))
     Path("table.csv").chmod(table)
@@ -145,12 +146,12 @@ def test_no_file_is_more_readable_than_its_table(run, table, written):
     Path("old.csv").chmod(0o644)
     umask = os.umask(0o022)
     try:
-        run(f"fit table.csv {QUICK} --out vote.json")
+        run(f"fit table.csv {QUICK} --out vote.json --report vote.html")
         run("predict vote.json table.csv --out old.csv")
         run("predict vote.json new.csv --out said.csv")
     finally:
         os.umask(umask)
-    names = ("vote.json", "old.csv", "said.csv")
+    names = ("vote.json", "vote.html", "old.csv", "said.csv")
     assert {stat.S_IMODE(Path(name).stat().st_mode) for name in names} == {written}
 
 

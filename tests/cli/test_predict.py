@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+AMOUNTS = np.sort(np.random.default_rng(0).integers(40, size=40)) * 100
 DAYS = [datetime.date(2021, 1, 1) + datetime.timedelta(5 * row) for row in range(140)]
 SEASONS = ["early" if day < datetime.date(2021, 12, 20) else "late" for day in DAYS]
 
@@ -18,7 +19,6 @@ def fit(run):
         lines = [f"{value};{label}" for value, label in zip(values, labels, strict=True)]
         Path("table.csv").write_text("\n".join(["x;label", *lines]))
         rule = "--voters stumps --method single_voter --set-aside 0.5 --cuts 100"
-        options += " --waive row_counter"  # Evenly spaced values look like one.
         found = run(f"fit table.csv {rule} {options} --out vote.json", status)
         if not status:
             run("verify vote.json table.csv")
@@ -49,13 +49,13 @@ def test_a_column_of_values_never_seen_is_named(fit, predict):
     fit(["north", "south", "west"] * 20, ["a", "b", "b"] * 20)
     assert "3 of the 4 values under 'x', such as 's'" in predict("S", "S", "W", "north")[1]
     assert predict("north", "south", "east") == (["a", "b", "b"], "")
-    fit(np.linspace(1.5, 2, 40), ["short"] * 20 + ["tall"] * 20)
+    fit(1.5 + np.sort(np.random.default_rng(0).random(40)) / 2, ["short"] * 20 + ["tall"] * 20)
     assert "under 'x' lie well outside the range" in predict(155, 190)[1]
     assert predict(1.4, 2.1) == (["short", "tall"], "")
 
 
 def test_the_saved_decimal_mark_applies(fit, predict):
-    fit([f"{100 * row},25" for row in range(40)], ["low"] * 20 + ["high"] * 20)
+    fit([f"{amount},25" for amount in AMOUNTS], ["low"] * 20 + ["high"] * 20)
     assert predict("3.200", "700")[0] == ["high", "low"]
     assert predict("3.200", options="--decimal point")[0] == ["low"]
     assert predict("3200.5", "3200,5", "7.5")[0] == ["high", "high", "low"]
@@ -63,10 +63,19 @@ def test_the_saved_decimal_mark_applies(fit, predict):
 
 
 def test_no_row_settles_a_mark_that_the_vote_lacks(fit, predict):
-    fit([100 * row + row % 3 for row in range(40)], ["low"] * 20 + ["high"] * 20)
+    fit(AMOUNTS, ["low"] * 20 + ["high"] * 20)
     assert predict("3.200", "3200")[0] == ["low", "high"]
     assert "--decimal" in predict("3.200", "7,5", status=1)[1]
     assert "--decimal" in predict("3,200", status=1)[1]
+
+
+def test_a_table_may_be_sorted_by_a_feature_unless_that_could_be_its_row_numbers(fit):
+    labels, random = np.repeat(["low", "high"], 100), np.random.default_rng(0)
+    fit(np.sort(random.integers(18, 90, 200)), labels)
+    incomes, order = np.sort(random.choice(10**6, 200, replace=False)), random.permutation(200)
+    fit(incomes[order], labels[order])
+    assert "--waive row_counter" in fit(incomes, labels, status=1).err
+    assert "The user waived" in " ".join(fit(incomes, labels, "--waive row_counter").out.split())
 
 
 def test_every_row_gets_a_line(fit, run):
