@@ -3,6 +3,8 @@
 Every call that counts rows runs each doubt that its input allows. Copies raise the bound, and any
 other doubt stops the call with its cause and a remedy. A doubt may look at every row, since a
 refusal is always safe. The caller can waive a doubt by name, which the certificate then records.
+
+A doubt, a cell that cannot be read and a note on a column all take their remedy from one table.
 """
 
 import contextlib
@@ -12,53 +14,89 @@ from typing import Literal, NamedTuple
 FrontEnd = Literal["function", "estimator", "command"]
 
 
-class Doubt(NamedTuple):
-    """What a waiver has `assumed`, and the remedy in each front end's words.
+# Each doubt's name, and what someone who waives it assumes.
+DOUBTS = {
+    "repeated_ids": "rows that share an id are independent",
+    "copies": "equal rows are equal by chance",
+    "row_counter": "no feature numbers the rows",
+    "row_mixing": "the output for a row does not depend on the other rows",
+    "leaks": "the voters saw neither the counted rows nor their labels",
+    "inverted_mask": "the heldout mask is True where a voter never saw a row",
+    "reused_rows": "the unlabelled rows are a fresh sample",
+}
 
-    A remedy may name the `{column}`. An empty one is that of the functions.
+
+class Remedy(NamedTuple):
+    """Advice in each front end's words, which may name the `{column}`.
+
+    A front end with no words of its own takes those of the functions.
     """
 
-    assumed: str
     function: str = ""
     estimator: str = ""
     command: str = ""
 
 
-DOUBTS = {
-    "repeated_ids": Doubt(
-        "rows that share an id are independent",
+_REMEDIES = {
+    "repeated_ids": Remedy(
         'hold out whole groups, and certify them with rows="unseen" and groups=X[{column!r}]',
         "count each group once with fit(X, y, groups={column!r})",
         "count each group once with --group {column!r}",
     ),
-    "copies": Doubt("equal rows are equal by chance"),
-    "row_counter": Doubt(
-        "no feature numbers the rows",
+    "row_counter": Remedy(
         "train and certify the model without that column",
         "drop that column",
         "leave it out with --ignore {column!r}",
     ),
-    "row_mixing": Doubt(
-        "the output for a row does not depend on the other rows",
+    "row_mixing": Remedy(
         "fit such statistics on the training rows and keep them",
         "use a step that learns such statistics in fit, as StandardScaler does",
     ),
-    "leaks": Doubt(
-        "the voters saw neither the counted rows nor their labels",
+    "leaks": Remedy(
         'give rows that it never saw, or its training rows with rows="out_of_bag" or '
         'rows="training"; check_leaks=False waives this check too',
         "give the pool unfitted, or certify a fitted model on unseen rows with certify_model",
     ),
-    "inverted_mask": Doubt(
-        "the heldout mask is True where a voter never saw a row",
+    "inverted_mask": Remedy(
         "heldout must be True where a voter never saw a row, so pass ~heldout",
         command="save the array 'heldout' as True where a voter never saw a row",
     ),
-    "reused_rows": Doubt(
-        "the unlabelled rows are a fresh sample",
-        "give further rows, which had no part in making the vote",
+    "reused_rows": Remedy("give further rows, which had no part in making the vote"),
+    # The rest are for the cells and the columns of a table.
+    "keep": Remedy("(`keep` keeps it)", command="(--keep keeps it)"),
+    "type": Remedy(
+        estimator='correct it, or fit on a DataFrame with the column as astype("category")',
+        command="correct it, name it with --missing, or fit with the column --categorical",
     ),
+    "dates": Remedy(
+        "convert the column with pandas.to_datetime",
+        command="pass --dates day-first or --dates month-first",
+    ),
+    "order": Remedy(
+        "correct it, or convert the column with pandas.to_datetime",
+        command="correct it, or pass --dates if every date is in the other order",
+    ),
+    "zone": Remedy("write its offset, such as +05:30"),
+    "free text": Remedy(command="write amounts as plain numbers, or --ignore it"),
+    "unseen": Remedy(
+        estimator="write the column as it was given to fit",
+        command="write the column as in the table that was fitted",
+    ),
+    "classes": Remedy("list the classes in the risk to include it"),
 }
+
+
+class Note(NamedTuple):
+    """A finding for the user, whose `topic` names its remedy."""
+
+    topic: str
+    text: str
+
+    def worded(self, front: FrontEnd, column: str | None = None) -> str:
+        """The text, followed by the remedy in the words of this front end."""
+        remedies = _REMEDIES[self.topic]
+        remedy = (getattr(remedies, front) or remedies.function).format(column=column)
+        return (" " if remedy.startswith("(") else ": ").join(filter(None, [self.text, remedy]))
 
 
 class DoubtError(ValueError):
@@ -71,10 +109,9 @@ class DoubtError(ValueError):
 
     def __str__(self) -> str:
         name, finding, column, front = self.args
-        doubt = DOUBTS[name]
-        remedy = (getattr(doubt, front) or doubt.function).format(column=column)
+        advice = Note(name, finding).worded(front, column)
         waiver = f"--waive {name}" if front == "command" else f'waive="{name}"'
-        return f"{finding}: {remedy}. If you know that {doubt.assumed}, pass {waiver}"
+        return f"{advice}. If you know that {DOUBTS[name]}, pass {waiver}"
 
 
 @contextlib.contextmanager
@@ -89,7 +126,7 @@ def worded_for(front: FrontEnd) -> Iterator[None]:
 
 def waivers(*given: str | Iterable[str] | None) -> tuple[str, ...]:
     """The doubts that any of `given` names, alone or in a list, in the order of `DOUBTS`."""
-    names = []
+    names: list[object] = []
     for each in given:
         names += [*each] if isinstance(each, Iterable) and not isinstance(each, str) else [each]
     for name in names:
@@ -101,7 +138,7 @@ def waivers(*given: str | Iterable[str] | None) -> tuple[str, ...]:
 def waived_sentence(waived: Iterable[str] | None) -> list[str]:
     """What a certificate says of its waivers. A later release may know more doubts."""
     terms = [
-        f"{name} (switched off, assuming that {DOUBTS[name].assumed})" if name in DOUBTS else name
+        f"{name} (switched off, assuming that {DOUBTS[name]})" if name in DOUBTS else name
         for name in waived or ()
     ]
     return [f"The user waived these checks: {'; '.join(terms)}."] * bool(terms)

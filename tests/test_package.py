@@ -12,7 +12,7 @@ import avgbound_jax as ab
 
 ROOT = Path(__file__).parents[1]
 LAYERS = [
-    ["_support", "_types", "_text", "_doubts", "risks"],
+    ["_support", "_types", "_text", "_arrays", "_doubts", "risks"],
     ["primitives"],
     ["bounds"],
     ["learners", "posteriors", "sweeps"],

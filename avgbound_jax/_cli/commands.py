@@ -18,9 +18,9 @@ from avgbound_jax.tables import fitted, saved
 from avgbound_jax.tables.fitted import TableOptions, fit_file
 from avgbound_jax.tables.fitting.goal import Certificates, Goal, is_selective, require_met
 from avgbound_jax.tables.fitting.pipeline import Plan
-from avgbound_jax.tables.predictions import predict_file
+from avgbound_jax.tables.predictions import Rule, predict_file
 from avgbound_jax.tables.reading.table import Dialect, FileError
-from avgbound_jax.tables.samples import FileVotes, Recipe, Rule, as_labels, require_classes
+from avgbound_jax.tables.samples import FileVotes, Recipe, as_labels, require_classes
 from avgbound_jax.tables.voter_files import read_votes, read_weights
 
 _DAY_FIRST = {"day-first": True, "month-first": False}

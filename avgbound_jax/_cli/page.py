@@ -99,9 +99,9 @@ def render(
         command: the words of the command that verifies the certificate; None if it is not saved.
     """
     try:
-        plots, no_plots = draw([cert, *others], votes), None
+        pictures, no_plots = draw([cert, *others], votes), None
     except MissingExtraError as error:
-        plots, no_plots = [], error
+        pictures, no_plots = [], error
     heaviest = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
     environment = jinja2.Environment(
         autoescape=True,
@@ -118,7 +118,7 @@ def render(
         figures=figures,
         classes=classes,
         remarks=dict.fromkeys(remarks),
-        plots=plots,
+        plots=pictures,
         no_plots=no_plots,
         rules=[(weights[j], voters[j]) for j in heaviest],
         command=" ".join(map(_quoted, command or ())),

@@ -17,6 +17,7 @@ from avgbound_jax.certificates.certificate import Certificate
 from avgbound_jax.certificates.evidence import percent_up, rounded
 from avgbound_jax.certificates.votes.ballots import Votes
 from avgbound_jax.tables import fitted, saved
+from avgbound_jax.tables.columns import Rows
 from avgbound_jax.tables.fitting.builders import Average, Stumps
 from avgbound_jax.tables.fitting.goal import ABSTAINS, Certificates, Goal, class_totals
 from avgbound_jax.tables.reading.table import FileError, listed
@@ -38,7 +39,7 @@ def balance(certificates: Certificates, votes: Votes) -> Balance:
     """The counts of the certified rule on the votes' rows. A tie is an error."""
     goal, weights, labels = Goal.of(certificates), certificates[0].weights, votes.labels
 
-    def decided(rows: slice) -> np.ndarray:
+    def decided(rows: Rows) -> np.ndarray:
         totals = _totals(votes, rows, weights)
         places = goal.decide(totals, votes.classes)
         tied = (totals >= totals.max(1, keepdims=True) - votes.tolerance).sum(1) > 1
@@ -69,7 +70,7 @@ def balance(certificates: Certificates, votes: Votes) -> Balance:
     return Balance(counts, commonest["class"], baseline, beats, never, remarks)
 
 
-def _totals(votes: Votes, rows: slice, weights: Floats) -> Floats:
+def _totals(votes: Votes, rows: Rows, weights: Floats) -> Floats:
     """(rows, C): each class's weight in the vote."""
     if votes.kind == "hard" and votes.n_classes != 2:
         return class_totals(votes.read(rows), weights, votes.n_classes)

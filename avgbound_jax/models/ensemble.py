@@ -9,11 +9,13 @@ import scipy.sparse
 import xxhash
 from numpy.typing import NDArray
 
-from avgbound_jax._types import Floats, Integers, Mask
+from avgbound_jax._arrays import is_frame
+from avgbound_jax._types import Floats, Mask
 from avgbound_jax.certificates.inputs import encode, same_rows
 from avgbound_jax.certificates.votes.ballots import Votes
 from avgbound_jax.certificates.votes.kinds import HardVotes, real_votes, soft_votes
-from avgbound_jax.tables.columns import Column, column_of, columns_of, is_frame
+from avgbound_jax.tables.columns import Column, column_of, columns_of
+from avgbound_jax.tables.fitting.goal import class_totals
 
 _BATCH_ENTRIES = 2**23
 _WIDE, _OUTER = 200, 8
@@ -28,12 +30,6 @@ def table_length(X: Any) -> int:
 def aligned(X: Any, y: Any) -> Any:
     """`y`, unless it is a Series that holds the rows of a DataFrame X in another order."""
     return same_rows("y", y, "X", X)
-
-
-def take_rows(X: Any, rows: Integers) -> Any:
-    from sklearn.utils import _safe_indexing
-
-    return _safe_indexing(X.tocsr() if scipy.sparse.issparse(X) else X, rows)
 
 
 def row_batches(X: Any, width: int) -> Iterator[tuple[slice, Any]]:
@@ -82,9 +78,8 @@ def table_columns(X: Any) -> list[Column]:
     shown = X[:, places].toarray() if scipy.sparse.issparse(X) else X[:, places]
     columns = columns_of(shown, [f"column {place}" for place in places])
     if is_wide:
-        columns.append(
-            column_of("digest", np.array([f"x{xxhash.xxh3_64_hexdigest(row)}" for row in rows]))
-        )
+        digests = [f"x{xxhash.xxh3_64_hexdigest(row)}" for row in rows]  # The x keeps them text.
+        columns.append(column_of("digest", np.array(digests)))
     return columns
 
 
@@ -162,10 +157,7 @@ class Ensemble(abc.ABC):
             return weights @ outputs
         if self.kind == "real":
             return 0.5 + np.outer(outputs @ weights, [-0.5, 0.5])
-        totals, rows = np.zeros((len(outputs), len(self.classes))), np.arange(len(outputs))
-        for voter in np.flatnonzero(weights):
-            totals[rows, outputs[:, voter]] += weights[voter]
-        return totals
+        return class_totals(outputs, weights, len(self.classes))
 
     def stack(self, voters: Iterator[NDArray[Any]], n_rows: int) -> NDArray[Any]:
         """The voters' outputs side by side, without a second copy of them all."""
@@ -197,6 +189,17 @@ def is_a(model: Any, library: str, *names: str) -> bool:
     """`isinstance`, for a library that need not be installed."""
     bases = type(model).__mro__
     return any(b.__name__ in names and b.__module__.partition(".")[0] == library for b in bases)
+
+
+def settings_of(model: Any) -> dict[str, Any]:
+    """A model's parameters and those of its parts, if it lists them as scikit-learn's do."""
+    return model.get_params() if hasattr(model, "get_params") else {}
+
+
+def frozen_parts(model: Any) -> list[Any]:
+    """The parts that a clone of the model would keep as they were fitted."""
+    parts = model, *settings_of(model).values()
+    return [part for part in parts if is_a(part, "sklearn", "FrozenEstimator")]
 
 
 def encodes_categories(model: Any) -> bool:

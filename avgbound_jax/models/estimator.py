@@ -10,38 +10,29 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, is_regressor
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from avgbound_jax import _text
-from avgbound_jax._doubts import worded_for
+from avgbound_jax._arrays import is_frame, text_of
+from avgbound_jax._doubts import Note, worded_for
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.certificates import inputs
 from avgbound_jax.certificates.inputs import examples, groups_for, same_rows
 from avgbound_jax.certificates.votes.ballots import Votes
-from avgbound_jax.learners.pools.stumps import text
 from avgbound_jax.models.ensemble import aligned, index_columns
-from avgbound_jax.models.independence import check_pool
+from avgbound_jax.models.pool import build_estimators, classifiers_in
 from avgbound_jax.tables import features
-from avgbound_jax.tables.columns import CellError, Note, Source, column_of, columns_of, is_frame
+from avgbound_jax.tables.columns import CellError, Source, column_of, columns_of
 from avgbound_jax.tables.fitting import builders
 from avgbound_jax.tables.fitting.builders import count_votes, in_blocks
-from avgbound_jax.tables.fitting.estimators import build_estimators
 from avgbound_jax.tables.fitting.goal import ABSTAINS, Goal, class_totals
 from avgbound_jax.tables.fitting.pipeline import KINDS, N_TREES, Plan
 
 _WARNED = ("unseen", "classes")
-_REMEDIES = {
-    "keep": " (`keep` keeps it)",
-    "type": ': correct it, or fit on a DataFrame with the column as astype("category")',
-    "dates": ": convert the column with pandas.to_datetime",
-    "zone": ": write its offset, such as +05:30",
-    "order": ": correct it, or convert the column with pandas.to_datetime",
-    "unseen": ": write the column as it was given to fit",
-}
 
 
 class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
@@ -144,7 +135,7 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
         Raises:
             ValueError: if no threshold guarantees the `target`. The classifier is then unfitted.
         """
-        vars(self).pop("certificate_", None)
+        self.__dict__.pop("certificate_", None)
         labels = validate_data(self, y=aligned(X, y))
         X = self._validated(X, reset=True)
         check_consistent_length(X, labels)
@@ -164,7 +155,6 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
             groups=self._groups,
             named=lambda seen: _all_classes(seen, self.classes_).tolist(),
             waive=self.waive,
-            check_pool=check_pool if callable(plan.pool) else None,
         )
         if not source.columns:
             raise ValueError("X has no column beside the groups")
@@ -274,17 +264,12 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _plan(self) -> Plan:
-        random, pool, fraction = (
-            check_random_state(self.random_state),
-            self.pool,
-            self.pool_fraction,
-        )
+        random, pool = check_random_state(self.random_state), self.pool
         stated = isinstance(self.random_state, numbers.Integral)
         seed = int(self.random_state if stated else random.randint(2**31 - 1))
         if not (isinstance(pool, str) and pool in KINDS):
-            own = {"estimators": _members(pool), "names": self._names}
-            pool = functools.partial(build_estimators, seed=seed, **own)
-        goal = Goal.asked(self.risk, self.target)
+            pool = functools.partial(build_estimators, estimators=classifiers_in(pool), seed=seed)
+        goal, fraction = Goal.asked(self.risk, self.target), self.pool_fraction
         if unknown := set(goal.labels) - (known := set(self.classes_.tolist())):
             raise ValueError(
                 f"risk names {examples(unknown)}, and the classes of y are {examples(known)}"
@@ -316,22 +301,6 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
         return validate_data(self, X, reset=reset, dtype=None, ensure_all_finite=False)
 
 
-def _members(pool: Any) -> list[Any]:
-    """The user's own estimators."""
-    members = list(pool) if isinstance(pool, list | tuple) else [pool]
-    if members and all(map(_is_classifier, members)):
-        return members
-    raise ValueError(
-        f'pool must be "mixed", "stumps", "trees", a classifier or a list of them, got {pool!r}'
-    )
-
-
-def _is_classifier(member: Any) -> bool:
-    if isinstance(member, BaseEstimator) and is_regressor(member):
-        return False
-    return hasattr(member, "fit") and hasattr(member, "predict") and not isinstance(member, type)
-
-
 def _grouping(X: Any, groups: Any, names: Sequence[str]) -> tuple[Integers | None, str | None]:
     """Each row's group, numbered by its id as a file's is, and the column of X that holds them."""
     if groups is None:
@@ -346,7 +315,7 @@ def _grouping(X: Any, groups: Any, names: Sequence[str]) -> tuple[Integers | Non
             raise ValueError(f"groups names the column {groups!r}, which X lacks")
     ids = inputs.array("groups", same_rows("groups", groups, "X", X))
     codes = groups_for(ids, len(X))
-    texts = list(map(text, ids[np.unique(codes, return_index=True)[1]]))
+    texts = list(map(text_of, ids[np.unique(codes, return_index=True)[1]]))
     order = sorted(range(len(texts)), key=lambda code: (_text.key(texts[code]), texts[code]))
     is_column = name is not None and str(name) in names and np.array_equal(X[name], ids)
     return np.argsort(order)[codes], str(name) if is_column else None
@@ -368,13 +337,13 @@ def _shown(found: builders.Voters, named: bool) -> Any:
     if isinstance(found, builders.Stumps) and not named:
         return dataclasses.replace(found.pool, names=None)
     if isinstance(found, builders.Average) and found.reads_raw:
-        return [getattr(member, "estimator_", member) for member in found.pool.estimators]
+        return [member.estimator for member in found.pool.members]
     return found if isinstance(found, builders.QuestionTrees) else found.pool
 
 
 def _report(notes: Iterable[Note]) -> list[str]:
     """The notes with their remedies. Those that put the result in doubt are also warnings."""
-    topics = {note.text + _REMEDIES.get(note.topic, ""): note.topic for note in notes}
+    topics = {note.worded("estimator"): note.topic for note in notes}
     for remark, topic in topics.items():
         if topic in _WARNED:
             warnings.warn(remark, UserWarning, stacklevel=3)
@@ -387,4 +356,4 @@ def _remedies() -> Iterator[None]:
         with worded_for("estimator"):
             yield
     except CellError as error:
-        raise ValueError(f"row {error.row}: {error}{_REMEDIES.get(error.topic, '')}") from None
+        raise ValueError(f"row {error.row}: {error.note.worded('estimator')}") from None

@@ -20,6 +20,7 @@ from avgbound_jax.models.ensemble import (
     Ensemble,
     LeakTest,
     encodes_categories,
+    frozen_parts,
     inexpressible,
     is_a,
     not_held_out,
@@ -141,8 +142,7 @@ def out_of_bag_mask(model: Any, members: Sequence[SubEstimator], X: Any, labels:
 
 def holds_frozen_classifier(model: Any) -> bool:
     """Whether a clone of the model would keep a classifier that is already fitted."""
-    parts = [model, *model.get_params().values()]
-    return any(is_a(p, "sklearn", "FrozenEstimator") and hasattr(p, "classes_") for p in parts)
+    return any(hasattr(part, "classes_") for part in frozen_parts(model))
 
 
 def _flaw_in_bags(model: Any) -> str | None:

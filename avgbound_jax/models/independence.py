@@ -1,8 +1,8 @@
 """Refuses a model that saw the counted rows, or whose output for a row depends on other rows.
 
-Its errors on different rows are not independent, so no bound holds. The check replaces every
-other row and compares the outputs for the rest. The table keeps its shape and each row its place,
-so that the rounding stays the same.
+A model that mixes rows has errors that are not independent, so no bound holds. The check for it
+replaces every second row and compares the outputs for the rest. The table keeps its shape and each
+row its place, so that the rounding stays the same.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from avgbound_jax._arrays import take_rows
 from avgbound_jax._doubts import DoubtError
 from avgbound_jax._types import Integers, Mask
 from avgbound_jax.models.committees import (
@@ -23,9 +24,8 @@ from avgbound_jax.models.committees import (
     step_inputs,
     unwrap,
 )
-from avgbound_jax.models.ensemble import LeakTest, NotAVoteError, is_a, table_length, take_rows
+from avgbound_jax.models.ensemble import LeakTest, NotAVoteError, frozen_parts, is_a, table_length
 from avgbound_jax.models.opaque import predictions
-from avgbound_jax.tables.columns import Source
 
 _FALSE_ALARM_RATE = 1e-6
 _MIN_DISTINCT_VALUES = 20
@@ -153,30 +153,13 @@ def _are_ties(model: Any, X: Any, rows: Integers) -> bool:
     return bool((chances[:, -1] - chances[:, -2] <= _TIE).all())
 
 
-def check_pool(pool: Any, source: Source, waived: Sequence[str]) -> list[str]:
-    """Refuses an estimator that mixes rows or saw them, and returns notes on what is unchecked."""
-    notes = []
-    for member in pool.estimators:
-        if hasattr(member, "estimator_"):  # Rows of one class fit no estimator.
-            table = member._table(source.raw)
-            notes += check_row_wise(member.estimator_, table, waived)
-            if "leaks" not in waived:
-                labels = np.sort(source.named(member.classes))[
-                    source.label.as_numbers().astype(int)
-                ]
-                notes += _check_frozen(member.estimator_, table, labels)
-    return list(dict.fromkeys(notes))
+def check_frozen(model: Any, table: Any, labels: np.ndarray) -> list[str]:
+    """Refuses a frozen part that may have learned from these rows, and returns notes on the rest.
 
-
-def _check_frozen(model: Any, table: Any, labels: np.ndarray) -> list[str]:
-    """A frozen part keeps what it learned before, perhaps from the counted rows.
-
-    Only a test of the classifier's own record clears it. A frozen step is stated as an assumption.
+    A frozen classifier passes only if its leak tests can be run. A frozen transformer gets a note.
     """
-    settings = model.get_params() if hasattr(model, "get_params") else {}
-    frozen = [x for x in (model, *settings.values()) if is_a(x, "sklearn", "FrozenEstimator")]
     notes = []
-    for part in frozen:
+    for part in frozen_parts(model):
         name = type(part.estimator).__name__
         if not hasattr(part, "predict") or not hasattr(part, "classes_"):
             if was_fitted_on(part, table):

@@ -2,164 +2,145 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, clone, is_regressor
 from sklearn.compose import ColumnTransformer
+from sklearn.dummy import DummyClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 
 from avgbound_jax._support import progress
 from avgbound_jax._types import Floats, Integers
-from avgbound_jax.tables.columns import columns_of
-from avgbound_jax.tables.features import Feature, read_new_frame
+from avgbound_jax.models.ensemble import settings_of
+from avgbound_jax.models.independence import check_frozen, check_row_wise
+from avgbound_jax.tables.columns import Source
+from avgbound_jax.tables.features import Feature, Frame, read_frame
 from avgbound_jax.tables.fitting.builders import Average, Spent
 from avgbound_jax.tables.mixed.encoding import stratified_folds
-from avgbound_jax.tables.mixed.weighting import Fitted, weigh
+from avgbound_jax.tables.mixed.weighting import weigh
+
+
+class Member:
+    """A copy of an estimator, fitted on rows whose `labels` are places among the user's `classes`.
+
+    One that encodes columns itself gets the raw table. Any other gets numbers: categories one-hot,
+    and gaps filled with the median unless it takes them. `seed` fills each `random_state` that is
+    None.
+    """
+
+    def __init__(
+        self, estimator: Any, frame: Frame, labels: Integers, classes: np.ndarray, seed: int
+    ) -> None:
+        self.estimator = clone(estimator, safe=False) if len(classes) > 1 else DummyClassifier()
+        settings = settings_of(self.estimator)
+        if unset := [x for x in settings if x.endswith("random_state") and settings[x] is None]:
+            self.estimator.set_params(**dict.fromkeys(unset, seed))
+        self.reads_raw, self.imputer = any(map(_encodes_columns, settings.values())), None
+        if not (self.reads_raw or _input_tag(self.estimator, "allow_nan")):
+            imputer = SimpleImputer(strategy="median", keep_empty_features=True)
+            self.imputer = imputer.set_output(transform="default").fit(frame.one_hot())
+        table, self.classes = self.table(frame), classes
+        try:
+            self.estimator.fit(table, classes[labels])
+        except ValueError:  # Some estimators, such as XGBoost's, take only the labels 0 to C - 1.
+            self.classes = np.arange(len(classes))
+            self.estimator.fit(table, labels)
+
+    def table(self, frame: Frame) -> Any:
+        """The rows as the estimator takes them."""
+        if self.reads_raw:
+            return frame.raw
+        return frame.one_hot() if self.imputer is None else self.imputer.transform(frame.one_hot())
+
+    def probabilities(self, frame: Frame) -> Floats:
+        """The estimator's probabilities or, if it has none, all on the class that it predicts."""
+        table = self.table(frame)
+        if not hasattr(self.estimator, "predict_proba"):
+            return (np.ravel(self.estimator.predict(table))[:, None] == self.classes).astype(float)
+        named = np.asarray(getattr(self.estimator, "classes_", self.classes))
+        places = (named[:, None] == self.classes).astype(float)
+        return np.asarray(self.estimator.predict_proba(table) @ places, float)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class EstimatorVote:
-    """Estimators fitted on class indices, and the weight of each."""
+    """The fitted `members`, the weight of each, and the `classes` of the spent rows."""
 
-    estimators: tuple[Any, ...]
+    members: tuple[Member, ...]
     weights: Floats
-    n_classes: int
+    classes: np.ndarray
 
-    def probabilities(self, X: Any) -> Floats:
+    def probabilities(self, frame: Frame) -> Floats:
         """The (rows, voters, classes) probabilities."""
-        return np.stack([_probabilities(one, X, self.n_classes) for one in self.estimators], 1)
+        return np.stack([member.probabilities(frame) for member in self.members], 1)
+
+    def checked(
+        self, source: Source, features: Sequence[Feature], waived: Sequence[str]
+    ) -> list[str]:
+        """Refuses a member that mixes rows or saw them, and returns notes on what is unchecked."""
+        frame, notes = read_frame(features, source.columns, raw=source.raw), []
+        labels = np.sort(source.named([*self.classes]))[source.label.as_numbers().astype(int)]
+        for member in self.members:
+            table = member.table(frame)
+            notes += check_row_wise(member.estimator, table, waived)
+            notes += [] if "leaks" in waived else check_frozen(member.estimator, table, labels)
+        return list(dict.fromkeys(notes))
 
 
-def fit_estimators(
-    estimators: Sequence[Any],
-    X: Any,
-    labels: Integers,
-    *,
-    seed: int,
-    groups: Integers | None = None,
-) -> Fitted[EstimatorVote]:
-    """Copies of `estimators` fitted on the rows, and how their vote does out of fold.
+def classifiers_in(pool: Any) -> list[Any]:
+    """The estimators that the user gave as `pool`, alone or in a list."""
+    estimators = list(pool) if isinstance(pool, list | tuple) else [pool]
+    if estimators and all(map(_is_classifier, estimators)):
+        return estimators
+    raise ValueError(
+        f'pool must be "mixed", "stumps", "trees", a classifier or a list of them, got {pool!r}'
+    )
 
-    `seed` fills each `random_state` that is None. A group or row without which a class would
-    vanish is in no fold, so every copy meets every class. If that leaves no fold, the weights are
-    equal.
-    """
-    from sklearn.utils import _safe_indexing
 
-    n_classes, folds = int(labels.max()) + 1, _folds(labels, groups)
+def build_estimators(spent: Spent, *, estimators: Sequence[Any], seed: int) -> Average:
+    """The average of copies of `estimators`, with equal weights if the rows allow no fold."""
+    classes, labels, folds = np.asarray(spent.classes), spent.labels, _folds(spent)
     weights, estimate = np.full(len(estimators), 1 / len(estimators)), None
-    if n_classes > 1 and folds:
+
+    def fitted(frame: Frame, known: Integers) -> EstimatorVote:
+        members = (Member(estimator, frame, known, classes, seed) for estimator in estimators)
+        return EstimatorVote(tuple(members), weights, classes)
+
+    if len(classes) > 1 and folds:
         blocks = []
         for fold in progress(folds, f"folds of {len(labels):,} rows"):
             rows = np.delete(np.arange(len(labels)), fold)
-            copies = _fitted(estimators, _safe_indexing(X, rows), labels[rows], seed)
-            vote = EstimatorVote(copies, weights, n_classes)
-            blocks.append(vote.probabilities(_safe_indexing(X, fold)))
+            vote = fitted(spent.frame.take(rows), labels[rows])
+            blocks.append(vote.probabilities(spent.frame.take(fold)))
         weights, estimate = weigh(np.concatenate(blocks), labels[np.concatenate(folds)])
-    return Fitted(EstimatorVote(_fitted(estimators, X, labels, seed), weights, n_classes), estimate)
+    return Average(fitted(spent.frame, labels), estimate, reads_raw=True)
 
 
-def _folds(labels: Integers, groups: Integers | None) -> list[Integers]:
-    units, folds = np.arange(len(labels)) if groups is None else groups, []
-    for fold in stratified_folds(labels, groups):
+def _folds(spent: Spent) -> list[Integers]:
+    """A group or row without which a class would vanish is in no fold, so each fit meets all."""
+    labels, folds = spent.labels, []
+    units = np.arange(len(labels)) if spent.groups is None else spent.groups
+    for fold in stratified_folds(labels, spent.groups):
         needed = fold[~np.isin(labels[fold], np.delete(labels, fold))]
         folds.append(fold[~np.isin(units[fold], units[needed])])
     return [fold for fold in folds if len(fold)]
 
 
-def _fitted(estimators: Sequence[Any], X: Any, labels: Integers, seed: int) -> tuple[Any, ...]:
-    from sklearn.base import clone
-    from sklearn.dummy import DummyClassifier
-
-    copies = tuple(clone(one) if labels.any() else DummyClassifier() for one in estimators)
-    for copy in copies:
-        unset = [name for name, value in copy.get_params().items() if value is None]
-        copy.set_params(**{name: seed for name in unset if name.endswith("random_state")})
-        copy.fit(X, labels)
-    return copies
+def _is_classifier(estimator: Any) -> bool:
+    if isinstance(estimator, type) or (
+        isinstance(estimator, BaseEstimator) and is_regressor(estimator)
+    ):
+        return False
+    return hasattr(estimator, "fit") and hasattr(estimator, "predict")
 
 
-def _probabilities(estimator: Any, X: Any, n_classes: int) -> Floats:
-    if hasattr(estimator, "predict_proba"):
-        return np.asarray(estimator.predict_proba(X), float)
-    predictions = np.ravel(estimator.predict(X))
-    if not np.isin(predictions, np.arange(n_classes)).all():
-        raise ValueError(f"the pool needs classifiers, but {estimator!r} does not predict classes")
-    return np.eye(n_classes)[predictions.astype(int)]
-
-
-def build_estimators(
-    spent: Spent, *, estimators: Sequence[Any], names: Sequence[str], seed: int
-) -> Average:
-    """The estimators' average. `names` are those of the raw table's columns."""
-    classes, features = np.asarray(spent.classes), spent.frame.features
-    members = [Member(estimator, features, names, classes) for estimator in estimators]
-    vote, estimate = fit_estimators(
-        members, spent.frame.raw, spent.labels, seed=seed, groups=spent.groups
-    )
-    return Average(vote, estimate, reads_raw=True)
-
-
-class Member(ClassifierMixin, BaseEstimator):
-    """An estimator that is fitted on the user's own `classes`, and answers in places among them.
-
-    One that encodes columns itself gets the raw table. Any other gets numbers: categories one-hot,
-    and gaps filled with the median unless it takes them.
-    """
-
-    def __init__(
-        self, estimator: Any, features: Sequence[Feature], names: Sequence[str], classes: np.ndarray
-    ) -> None:
-        self.estimator = estimator
-        self.features = features
-        self.names = names
-        self.classes = classes
-
-    def fit(self, X: Any, y: Integers) -> Self:
-        self.classes_, self.imputer_ = np.unique(y), None
-        self.raw_ = _encodes_columns(self.estimator)
-        table = self._table(X)
-        if not (self.raw_ or _input_tag(self.estimator, "allow_nan")):
-            self.imputer_ = SimpleImputer(strategy="median", keep_empty_features=True)
-            table = self.imputer_.set_output(transform="default").fit_transform(table)
-        self.estimator_ = clone(self.estimator, safe=False)
-        self.labels_ = self.classes
-        try:
-            self.estimator_.fit(table, self.labels_[y])
-        except ValueError:  # Some estimators, such as XGBoost's, take only the labels 0 to C - 1.
-            self.labels_ = np.arange(len(self.classes))
-            self.estimator_.fit(table, y)
-        return self
-
-    def predict_proba(self, X: Any) -> Floats:
-        """The estimator's probabilities or, if it has none, all on the class that it predicts."""
-        table, seen = self._table(X), self.labels_[self.classes_]
-        if not hasattr(self.estimator_, "predict_proba"):
-            return (np.ravel(self.estimator_.predict(table))[:, None] == seen).astype(np.float64)
-        named = np.asarray(getattr(self.estimator_, "classes_", seen))
-        return self.estimator_.predict_proba(table) @ (named[:, None] == seen).astype(np.float64)
-
-    def predict(self, X: Any) -> Integers:
-        return self.classes_[self.predict_proba(X).argmax(1)]
-
-    def _table(self, X: Any) -> Any:
-        if self.raw_:
-            return X
-        table = read_new_frame(self.features, columns_of(X, self.names))[0].one_hot()
-        return table if self.imputer_ is None else self.imputer_.transform(table)
-
-
-def _encodes_columns(estimator: Any) -> bool:
-    """Whether one of its steps picks out columns, or takes text or categories."""
-    steps = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
-    return any(
-        isinstance(step, ColumnTransformer | FunctionTransformer)
-        or (hasattr(step, "transform") and _input_tag(step, "categorical"))
-        for step in steps
-    )
+def _encodes_columns(step: Any) -> bool:
+    """Whether a step picks out columns, or takes text or categories."""
+    is_encoder = hasattr(step, "transform") and _input_tag(step, "categorical")
+    return is_encoder or isinstance(step, ColumnTransformer | FunctionTransformer)
 
 
 def _input_tag(estimator: Any, name: str) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone
 
+from avgbound_jax._arrays import take_rows
 from avgbound_jax._doubts import DoubtError
 from avgbound_jax.bounds import shares
 from avgbound_jax.certificates.certificate import Certificate
@@ -19,9 +20,8 @@ from avgbound_jax.certificates.votes import units
 from avgbound_jax.certificates.votes.ballots import Screened, Votes
 from avgbound_jax.certificates.votes.doubts import check_reuse
 from avgbound_jax.certificates.votes.kinds import hard_votes
-from avgbound_jax.certificates.votes.units import columns_digest
 from avgbound_jax.certificates.votes.unlabelled import ENOUGH_VARIETY, unlabelled_votes
-from avgbound_jax.models.ensemble import is_a, table_columns, table_length, take_rows
+from avgbound_jax.models.ensemble import is_a, table_columns, table_length
 from avgbound_jax.models.forests import holds_frozen_classifier
 from avgbound_jax.models.opaque import predictions
 from avgbound_jax.models.voters import ModelVotes
@@ -65,11 +65,9 @@ def fit_stand_in(
         raise ValueError("unlabelled has no rows")
     own, own_unlabelled = predictions(model, X), predictions(model, unlabelled)
     ours = table_columns(X)
-    further, columns = (
-        _screened(ours, table_columns(unlabelled), screened),
-        [c.cells() for c in ours],
-    )
-    rows, fit = StandInRows.draw(len(labels), [*columns, labels]), refit or _refitter(model)
+    further = _screened(ours, table_columns(unlabelled), screened)
+    rows = StandInRows.draw(len(labels), [*(column.cells() for column in ours), labels])
+    fit = refit or _refitter(model)
     heldout = np.zeros((len(labels), 2), bool)
     heldout[:, 1] = ~np.isin(np.arange(len(labels)), rows.spent)
     stand_in = fit(take_rows(X, rows.spent), labels[rows.spent])
@@ -137,14 +135,12 @@ def _screened(labelled: list[Column], unlabelled: list[Column], known: Screened)
         dataclasses.replace(column_of(a.name, np.concatenate([a.cells(), b.cells()])), kind=a.kind)
         for a, b in pairs
     ]
-    every = np.arange(len(both[0].codes))
-    compared = [column for column in both if not screening.why_left_out(column, every)] or both
-    cells = [screening.comparable(column) for column in compared]
-    twins = units.without_seen(units.table_twins(cells, None), every[m:])
+    cells = list(map(screening.comparable, screening.without_ids(both)))
+    twins = units.without_seen(units.table_twins(cells, None), np.arange(m, len(cells[0])))
     if "reused_rows" not in known.waived:
         ours, theirs = ([column.cells() for column in side] for side in (labelled, unlabelled))
         is_varied = sum(len(set(column)) for column in ours) >= ENOUGH_VARIETY
-        if is_varied and columns_digest(ours) == columns_digest(theirs):
+        if is_varied and units.columns_digest(ours) == units.columns_digest(theirs):
             raise DoubtError("reused_rows", "unlabelled holds the rows of X")
         check_reuse(*np.split(units.row_numbers(cells), [m]))
         if twins is not None and (share := np.mean(twins == units.SEEN)) > 0.5:

@@ -4,13 +4,14 @@ import math
 import numbers
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from avgbound_jax import _text
+from avgbound_jax._arrays import as_numbers, column_names, is_frame, split, text_of
+from avgbound_jax._doubts import Note
 from avgbound_jax._types import Floats, Integers, Mask
-from avgbound_jax.learners.pools import stumps
 
 Kind = Literal["number", "date", "category"]
 Rows = Integers | slice
@@ -22,19 +23,12 @@ _CATEGORY_LENGTH = 100
 _GAPS = frozenset(map(_text.fold, _text.MISSING))
 
 
-class Note(NamedTuple):
-    """A remark for the user. The command line and the estimator each add a remedy by `topic`."""
-
-    topic: str
-    text: str
-
-
 class CellError(ValueError):
-    """A cell on `row` that the type of the column `name` cannot read. `topic` is a `Note`'s."""
+    """A cell on `row` that the type of the column `name` cannot read, with a `note` on it."""
 
-    def __init__(self, topic: str, text: str, row: int, name: str) -> None:
-        super().__init__(text)
-        self.topic, self.row, self.name = topic, row, name
+    def __init__(self, note: Note, row: int, name: str) -> None:
+        super().__init__(note.text)
+        self.note, self.row, self.name = note, row, name
 
 
 @dataclass(frozen=True)
@@ -77,7 +71,7 @@ class Column:
     def as_dates(self, day_first: bool, rows: Rows = EVERY_ROW) -> Floats:
         """Each cell's `_text.seconds`, which are NaN where it is missing."""
         if isinstance(self.values, np.ndarray) and self.values.dtype.kind == "M":
-            return stumps.as_numbers(self.values[self.codes[rows]])
+            return as_numbers(self.values[self.codes[rows]])
 
         def seconds(text: str) -> float:
             if (text, day_first) not in self._seconds:  # Parsing a date is slow.
@@ -108,12 +102,8 @@ class Column:
         is_flag = set(keys) <= {"true", "false", ""}
         return np.where(keys == "", np.nan, keys == "true") if is_flag else keys
 
-    def identities(self) -> np.ndarray:
-        """Numbers that are equal where the cells are."""
-        return self.codes if isinstance(self.values, list) else np.asarray(self.values)[self.codes]
-
     def text(self, code: int) -> str:
-        return stumps.text(self.values[code])
+        return text_of(self.values[code])
 
     def refuse(self, bad: Mask, rows: Rows, topic: str, problem: str) -> None:
         """Raises for the first of `rows` that `bad` marks."""
@@ -121,7 +111,7 @@ class Column:
             row, more = int(np.arange(len(self.codes))[rows][bad].min()), bad.sum() - 1
             cell = f"{self.text(self.codes[row])[:40]!r} under {self.name!r}"
             text = f"{cell}{f' (and {more:,} more)' * bool(more)} {problem}"
-            raise CellError(topic, text, row, self.name)
+            raise CellError(Note(topic, text), row, self.name)
 
     def _each(self, read: Callable[[str], Any], gap: Any, rows: Rows) -> np.ndarray:
         used, places = np.unique(self.codes[rows], return_inverse=True)
@@ -129,26 +119,16 @@ class Column:
         return np.array(found, object)[places]
 
 
-def is_frame(table: Any) -> bool:
-    """Whether `table` is a DataFrame of pandas or polars, or a table of Arrow."""
-    return hasattr(table, "columns")
-
-
-def narwhals_frame(table: Any) -> Any:
-    """Any library's DataFrame behind one interface."""
-    import narwhals
-
-    return narwhals.from_native(table, eager_only=True)
-
-
 def columns_of(table: Any, names: Sequence[str] | None = None) -> list[Column]:
     """The columns of an array or a DataFrame, under `names` or else their own."""
     if is_frame(table) and not hasattr(table, "iloc"):
-        frame = narwhals_frame(table)
+        import narwhals
+
+        frame = narwhals.from_native(table, eager_only=True)
         named = zip(names or frame.columns, frame.iter_columns(), strict=True)
         return [_series_column(name, series) for name, series in named]
-    found = stumps.split(table)
-    names = names or stumps.column_names(table) or [f"column {j}" for j in range(len(found))]
+    found = split(table)
+    names = names or column_names(table) or [f"column {j}" for j in range(len(found))]
     return [column_of(name, values) for name, values in zip(names, found, strict=True)]
 
 
@@ -171,7 +151,7 @@ def column_of(name: str, cells: Any) -> Column:
     if declared and values.dtype.kind == "f":  # A gap would round the other rows' long integers.
         values = np.asarray(cells.astype(object))
     if values.dtype.kind in "biufmM":
-        found, rows = stumps.as_numbers(values), np.arange(len(values), dtype=np.int32)
+        found, rows = as_numbers(values), np.arange(len(values), dtype=np.int32)
         if values.dtype.kind == "M":
             unknown = np.full(len(values), np.nan)
             return Column(name, rows, values, unknown, np.isnan(found), declared or "date")
@@ -189,7 +169,7 @@ def column_of(name: str, cells: Any) -> Column:
 def _plain(value: Any) -> Any:
     """A number as it is, a missing value as empty text, and anything else as its text."""
     is_number = isinstance(value, numbers.Real | np.bool_) and not math.isnan(value)
-    return value if is_number else stumps.text(value)
+    return value if is_number else text_of(value)
 
 
 def _number(value: Any) -> float:
@@ -214,8 +194,6 @@ class Source:
         named: gives every class in the order of its place, as a risk names it, from the classes
             that `classes_of` gave.
         waive: the doubts that the user switched off.
-        check_pool: runs the doubts about the user's own fitted estimators, given the source and
-            what is waived, and gives caveats for the certificate.
     """
 
     columns: Sequence[Column]
@@ -228,7 +206,6 @@ class Source:
     groups: Integers | None = None
     named: Callable[[Sequence[Any]], Sequence[Any]] = list
     waive: str | Collection[str] = ()
-    check_pool: Callable[[Any, "Source", Sequence[str]], list[str]] | None = None
 
     @property
     def n_units(self) -> int:

@@ -1,28 +1,18 @@
 """A column's type, decided on the spent rows, and how that type reads any other row."""
 
 import collections
-import contextlib
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from avgbound_jax import _text
+from avgbound_jax._arrays import take_rows
+from avgbound_jax._doubts import Note
 from avgbound_jax._types import Floats
-from avgbound_jax.tables import screening
-from avgbound_jax.tables.columns import (
-    EVERY_ROW,
-    CellError,
-    Column,
-    Kind,
-    Note,
-    Rows,
-    is_frame,
-    narwhals_frame,
-)
-from avgbound_jax.tables.reading.table import Table, listed
+from avgbound_jax.tables.columns import EVERY_ROW, Column, Kind, Rows
 
 _MOST_CATEGORIES = 255
 _FEW_CATEGORIES = 32  # Past this many, a category must occur twice to be kept.
@@ -81,7 +71,7 @@ def describe(column: Column, rows: Rows, day_first: bool | None) -> Feature:
     return Feature(column.name, "category", tuple(kept), open_ended=open_ended)
 
 
-def doubts(feature: Feature, column: Column, rows: Rows) -> Iterator[Note]:
+def misgivings(feature: Feature, column: Column, rows: Rows) -> Iterator[Note]:
     """A note if a column is read as categories, and on `rows` looks like something else."""
     if feature.kind != "category":
         return
@@ -194,7 +184,7 @@ class Frame:
 
     def take(self, rows: Rows) -> "Frame":
         arrays = {name: values[rows] for name, values in self.arrays.items()}
-        return Frame(self.features, arrays, _take(self.raw, rows))
+        return Frame(self.features, arrays, None if self.raw is None else take_rows(self.raw, rows))
 
     def matrix(self) -> Floats:
         """(m, d) floats. A category is its place in its feature, and a gap or a new one is NaN."""
@@ -231,7 +221,7 @@ def read_frame(
     """The `rows` of the columns that the features name, each cell read by itself."""
     named = {column.name: column for column in columns}
     arrays = {feature.name: read(feature, named[feature.name], rows) for feature in features}
-    return Frame(tuple(features), arrays, _take(raw, rows))
+    return Frame(tuple(features), arrays, None if raw is None else take_rows(raw, rows))
 
 
 def read_new_frame(
@@ -248,98 +238,3 @@ def read_new_frame(
         features = [dataclasses.replace(feature, day_first=day_first) for feature in features]
     frame = read_frame(features, columns, raw=raw)
     return frame, [note for f in features for note in surprises(f, frame[f.name])]
-
-
-def _take(raw: Any, rows: Rows) -> Any:
-    if raw is None or hasattr(raw, "iloc"):
-        return None if raw is None else raw.iloc[rows]
-    return narwhals_frame(raw)[rows].to_native() if is_frame(raw) else raw[rows]
-
-
-_REMEDIES = {
-    "keep": " (--keep keeps it)",
-    "repeats": " with --group COLUMN",
-    "type": ": correct it, name it with --missing, or fit with the column --categorical",
-    "dates": ": pass --dates day-first or --dates month-first",
-    "zone": ": write its offset, such as +05:30",
-    "order": ": correct it, or pass --dates if every date is in the other order",
-    "free text": ": write amounts as plain numbers, or --ignore it",
-    "unseen": ": write the column as in the table that was fitted",
-}
-
-
-def table_columns(
-    table: Table, names: Iterable[str], categorical: Collection[str] = ()
-) -> list[Column]:
-    """The columns called `names`, which the file may spell in another case."""
-    numbers = np.where(np.isinf(table.numbers), np.nan, table.numbers)
-
-    def column(name: str) -> Column:
-        place = table.column(name)
-        declared = table.declared.get(table.names[place])
-        return Column(
-            name,
-            table.codes[:, place],
-            table.texts,
-            numbers,
-            table.missing,
-            "category" if name in categorical or declared == "category" else None,
-            table.key,
-            is_text=declared == "text",
-            is_sparse=declared == "sparse",
-            legacy=bool(table.dialect.legacy),
-        )
-
-    return list(map(column, names))
-
-
-def with_remedies(notes: Iterable[Note]) -> list[str]:
-    return [note.text + _REMEDIES.get(note.topic, "") for note in notes]
-
-
-@contextlib.contextmanager
-def pointing_into(table: Table) -> Iterator[None]:
-    """Gives a cell that cannot be read its line in the file, and the options that would help."""
-    try:
-        yield
-    except CellError as error:
-        name = table.names[table.column(error.name)]
-        remedies = _REMEDIES[error.topic] + table.or_ignore(name)
-        raise table.error(f"{error}{remedies}", error.row) from None
-
-
-def note_reading(table: Table, features: Sequence[Feature]) -> None:
-    """Notes the missing cells, and spellings that were read as one category."""
-    columns = table_columns(table, [feature.name for feature in features])
-    if gaps := {column.name: n for column in columns if (n := column.gaps().sum())}:
-        total, where = sum(gaps.values()), listed(list(gaps))
-        table.notes.append(f"kept the rows with missing cells, {total:,} in all, under {where}")
-    for feature, column in zip(features, columns, strict=True):
-        if feature.kind == "category" and table.dialect.match is None:
-            spellings = collections.defaultdict(list)
-            for code in np.unique(column.codes[~column.gaps()]):
-                spellings[table.key(table.texts[code])].append(table.texts[code])
-            if merged := next((texts for texts in spellings.values() if len(texts) > 1), None):
-                table.notes.append(
-                    f"read {listed(merged)} under {feature.name!r} as one category: if they "
-                    "differ, fit with --match exact"
-                )
-
-
-def check_for_label(table: Table, columns: Iterable[Column], label: Column) -> None:
-    """Refuses a column that is the label again, and notes one that matches it one to one."""
-    labels = label.as_categories()
-    n_classes = len(set(labels))
-    if len(labels) < screening.ENOUGH_ROWS or n_classes < 2:
-        return
-    for column in columns:
-        if len(np.unique(column.codes[:1000])) > 10 * n_classes:
-            continue
-        keys = column.as_categories()
-        if (keys == labels).all():
-            raise screening.copy_error(table, column.name)
-        if len(set(keys)) == len(set(zip(keys, labels, strict=True))) == n_classes:
-            table.notes.append(
-                f"{column.name!r} matches the label one to one: if it is the label in another "
-                "form, the certificate is worthless; --ignore leaves it out"
-            )

@@ -8,42 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from avgbound_jax import _text
 from avgbound_jax._types import Integers
 from avgbound_jax.learners.pools.stumps import StumpPool
-from avgbound_jax.tables import features, screening
+from avgbound_jax.tables import layout, samples
 from avgbound_jax.tables.columns import Source
-from avgbound_jax.tables.features import Feature, Frame, read_frame, read_new_frame
-from avgbound_jax.tables.fitting import pipeline
-from avgbound_jax.tables.fitting.builders import (
-    Average,
-    QuestionTrees,
-    Stumps,
-    check_size,
-    count_votes,
-    in_blocks,
-    is_tree,
-)
+from avgbound_jax.tables.features import Feature, Frame, read_frame
+from avgbound_jax.tables.fitting import builders
+from avgbound_jax.tables.fitting.builders import Average, QuestionTrees, Stumps, is_tree
 from avgbound_jax.tables.fitting.goal import Certificates
-from avgbound_jax.tables.fitting.pipeline import Plan
+from avgbound_jax.tables.fitting.pipeline import FittedVote, Plan
 from avgbound_jax.tables.mixed.vote import MixedVote
 from avgbound_jax.tables.reading import typed
 from avgbound_jax.tables.reading.table import Table, listed
-from avgbound_jax.tables.samples import (
-    Answers,
-    FileVotes,
-    Recipe,
-    Rule,
-    as_labels,
-    read_classes,
-    read_groups,
-    read_labelled,
-    require_classes,
-)
-from avgbound_jax.tables.screening import UNNAMED
+from avgbound_jax.tables.samples import FileVotes, Recipe, read_classes, read_groups, read_labelled
 
 
-def with_vote(recipe: Recipe, vote: pipeline.FittedVote) -> Recipe:
+def _with_vote(recipe: Recipe, vote: FittedVote) -> Recipe:
     form, is_mixed = vote.voters.pool.to_dict(), isinstance(vote.voters, Average)
     return dataclasses.replace(
         recipe,
@@ -101,36 +81,19 @@ def read_fitted(path: Path, recipe: Recipe) -> FileVotes:
     voters, needed = load_voters(recipe), needed_features(recipe)
     if recipe.features is None:  # Version 1 took no other spelling for true or false.
         needed = [dataclasses.replace(feature, categories=()) for feature in needed]
-    with features.pointing_into(table):
-        frame = read_frame(needed, features.table_columns(table, [f.name for f in needed]), rows)
+    with table.pointing_at_cells():
+        frame = read_frame(needed, table.as_columns(f.name for f in needed), rows)
     codes, classes = read_classes(table.take([label]), recipe.classes)
     if (groups := read_groups(table, recipe)) is not None:
         if np.isin(groups[rows], np.delete(groups, rows)).any():
             raise table.error("a group has both rows that were set aside and rows that are counted")
         groups = groups[rows]
-    frame, labels = _widened(frame, recipe), codes[rows, 0]
-    votes = count_votes(voters, frame, labels, classes, groups, typed.MAX_ENTRIES)
+    frame, labels = widened(frame, recipe), codes[rows, 0]
+    votes = builders.count_votes(voters, frame, labels, classes, groups, typed.MAX_ENTRIES)
     return FileVotes(votes, recipe, table.notes)
 
 
-def vote_on_features(table: Table, recipe: Recipe, rule: Rule, day_first: bool | None) -> Answers:
-    """A fitted vote's class on each of a table's new rows."""
-    voters, needed = load_voters(recipe), needed_features(recipe)
-    with features.pointing_into(table):
-        columns = features.table_columns(table, [feature.name for feature in needed])
-        frame, notes = read_new_frame(needed, columns, day_first)
-    table.notes.extend(features.with_remedies(notes))
-    features.note_reading(table, needed)
-
-    def answers(rows: Frame) -> np.ndarray:
-        if isinstance(voters, Average):
-            return np.array(rule.on_totals(voters.probabilities(rows), recipe.classes), object)
-        return np.array(rule.on_choices(voters.choices(rows), recipe.classes), object)
-
-    return in_blocks(answers, _widened(frame, recipe)).tolist()
-
-
-def _widened(frame: Frame, recipe: Recipe) -> Frame:
+def widened(frame: Frame, recipe: Recipe) -> Frame:
     """The frame, with zeros for the columns that a pool names and never asks about."""
     unasked = dict.fromkeys((recipe.pool or {}).get("names", ()), np.zeros(frame.n_rows))
     return dataclasses.replace(frame, arrays=unasked | frame.arrays)
@@ -151,35 +114,33 @@ def fit_file(
 ) -> tuple[Certificates, FileVotes]:
     """The certificates of the `plan` on a file, and the votes and the recipe that give them."""
     table, label = read_labelled(path, recipe)
-    with features.pointing_into(table):
+    with table.pointing_at_cells():
         vote = plan.fit(_source(table, label, recipe, plan, options), typed.MAX_ENTRIES)
     table.check_mark(vote.spent)
-    table.notes.extend(features.with_remedies(vote.notes))
-    features.note_reading(table, vote.features)
+    table.add_notes(vote.notes)
+    layout.note_reading(table, vote.features)
     if unseen := read_classes(table.take([label]), vote.classes)[1][len(vote.classes) :]:
         table.notes.append(f"no row set aside is labelled {listed(unseen)}, so no voter says that")
-    recipe = with_vote(dataclasses.replace(recipe, dialect=table.dialect), vote)
+    recipe = _with_vote(dataclasses.replace(recipe, dialect=table.dialect), vote)
     return vote.certificates, FileVotes(vote.votes, recipe, table.notes)
 
 
 def _source(table: Table, label: int, recipe: Recipe, plan: Plan, options: TableOptions) -> Source:
-    def in_table(names: Collection[str]) -> set[str]:
-        return {table.names[table.column(name)] for name in names}
-
     def labels(seen: Sequence[str] = ()) -> list[Any]:
         classes = read_classes(table.take([label]), seen)[1]
-        return as_labels(classes, plan.goal, table.dialect.match)
+        return samples.as_labels(classes, plan.goal, table.dialect.match)
 
-    require_classes(table.path, labels(), plan.goal)
+    samples.require_classes(table.path, labels(), plan.goal)
     groups, ignore = read_groups(table, recipe), [*options.ignore, *filter(None, [recipe.group])]
-    # Only nameless columns are screened here. Whether others are ids is for the rows set aside.
-    named = [name for name in table.names if not UNNAMED.fullmatch(_text.fold(name))]
-    chosen = screening.input_columns(table, label, ignore, [*options.keep, *named])
-    names = [table.names[column] for column in chosen]
-    columns = features.table_columns(table, names, in_table(options.categorical))
-    (truth,), keep = features.table_columns(table, [table.names[label]]), in_table(options.keep)
+    # The spent rows decide which of the named columns are ids.
+    chosen = layout.input_columns(table, label, ignore, options.keep, lambda column: None)
+    columns, truth = (
+        layout.feature_columns(table, chosen, options.categorical),
+        table.as_column(label),
+    )
+    keep = {table.names[table.column(name)] for name in options.keep}
     if "leaks" not in options.waive:
-        features.check_for_label(table, (c for c in columns if c.name not in keep), truth)
+        layout.check_for_label(table, label, chosen, keep)
     kept = (column.as_categories() for column in columns if column.name in keep)
     keeps_label = any((keys == truth.as_categories()).all() for keys in kept)
     return Source(
@@ -187,7 +148,7 @@ def _source(table: Table, label: int, recipe: Recipe, plan: Plan, options: Table
         label=truth,
         classes_of=functools.partial(_classes_of, table.take([label]), plan.pool),
         keep=keep,
-        ignored=features.table_columns(table, sorted(in_table(options.ignore))),
+        ignored=table.as_columns(sorted({table.names[table.column(x)] for x in options.ignore})),
         day_first=options.day_first,
         groups=groups,
         named=labels,
@@ -210,5 +171,5 @@ def _classes_of(labels: Table, kind: object, rows: Integers) -> tuple[list[str],
         )
     if kind == "stumps":  # Each pair of classes has a stump at least.
         n_pairs = len(seen) * (len(seen) - 1) // 2
-        check_size(len(codes) - len(rows), n_pairs, typed.MAX_ENTRIES)
+        builders.check_size(len(codes) - len(rows), n_pairs, typed.MAX_ENTRIES)
     return seen, codes[:, 0].astype(np.int64)

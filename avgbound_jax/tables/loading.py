@@ -1,5 +1,6 @@
 """A labelled data set as a matrix of numbers, for experiments that split it themselves."""
 
+import functools
 import os
 import re
 import warnings
@@ -10,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from avgbound_jax._types import Floats, Integers, Mask
-from avgbound_jax.tables import features, screening
+from avgbound_jax.tables import layout, screening
 from avgbound_jax.tables.columns import EVERY_ROW, Column
-from avgbound_jax.tables.features import describe, doubts, read
+from avgbound_jax.tables.features import describe, misgivings, read
 from avgbound_jax.tables.reading import reader, typed
 from avgbound_jax.tables.reading.table import (
     Dialect,
@@ -27,33 +28,32 @@ from avgbound_jax.tables.samples import check_labels, read_classes
 _MOST_CATEGORIES, _DAY = 1000, 86_400
 
 
-def feature_matrix(
-    table: Table,
-    label: int,
-    ignore: Collection[str],
-    keep: Collection[str],
-    categorical: Collection[str],
-    day_first: bool | None,
+def _feature_matrix(
+    table: Table, columns: list[Column], day_first: bool | None
 ) -> tuple[Floats, tuple[str, ...]]:
-    """The features and their names. The columns' names alone decide which are left out."""
-    chosen = screening.input_columns(table, label, ignore, keep, by_name=True)
-    keep, categorical = ({table.names[table.column(n)] for n in ns} for ns in (keep, categorical))
-    wanted = [table.names[column] for column in [label, *chosen]]
-    truth, *columns = features.table_columns(table, wanted, categorical)
-    features.check_for_label(table, (c for c in columns if c.name not in keep), truth)
+    """The features and their names."""
     types = [describe(column, EVERY_ROW, day_first) for column in columns]
-    features.note_reading(table, types)
+    layout.note_reading(table, types)
     blocks, names = list[np.ndarray](), list[str]()
     for feature, column in zip(types, columns, strict=True):
-        table.notes.extend(features.with_remedies(doubts(feature, column, EVERY_ROW)))
+        table.add_notes(misgivings(feature, column, EVERY_ROW))
         if feature.kind == "category":
             blocks.append(_indicators(table, column, names))
             continue
-        with features.pointing_into(table):
+        with table.pointing_at_cells():
             blocks.append(read(feature, column)[:, None] / (_DAY if feature.kind == "date" else 1))
         names.append(column.name)
     typed.check_matrix(table.path, len(table.codes), len(names))
     return np.hstack(blocks, dtype=np.float64), tuple(names)
+
+
+def _by_name(table: Table, column: Column) -> str | None:
+    """Why a column is no feature. Its name alone decides, and its values can only earn a note."""
+    if screening.names_rows(column.name):
+        return "is named like an identifier"
+    if reason := layout.by_first_rows(column):
+        table.notes.append(f"kept {column.name!r}, which {reason}: --ignore it")
+    return None
 
 
 def _indicators(table: Table, column: Column, names: list[str]) -> Mask:
@@ -171,9 +171,14 @@ def load_table(
                 raise FileError(path, "only a table's columns can be categorical")
             return _without(path, found, ignore)
         column = found.column(label or "label")
-        screening.check_rows(found.used())
+        layout.check_rows(found.used())
         check_labels(labels := found.take([column]))
-        features, names = feature_matrix(found, column, ignore, keep, categorical, day_first)
+        chosen = layout.input_columns(
+            found, column, ignore, keep, functools.partial(_by_name, found)
+        )
+        layout.check_for_label(found, column, chosen, keep)
+        columns = layout.feature_columns(found, chosen, categorical)
+        features, names = _feature_matrix(found, columns, day_first)
     except FileError as error:
         error.args = (_in_python(str(error)),)
         raise

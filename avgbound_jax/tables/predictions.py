@@ -9,14 +9,43 @@ from typing import NamedTuple
 import numpy as np
 
 from avgbound_jax import _text
-from avgbound_jax.tables import fitted, screening, voter_files
-from avgbound_jax.tables.features import Feature
+from avgbound_jax._types import Floats
+from avgbound_jax.certificates.votes.kinds import hard_votes, majority_vote, real_votes
+from avgbound_jax.tables import fitted, layout, voter_files
+from avgbound_jax.tables.features import Feature, Frame, read_new_frame
+from avgbound_jax.tables.fitting.builders import Average, in_blocks
+from avgbound_jax.tables.fitting.goal import ABSTAINS, Goal, class_totals
 from avgbound_jax.tables.reading import typed
 from avgbound_jax.tables.reading.reader import Reader
-from avgbound_jax.tables.reading.table import FileError, Table
-from avgbound_jax.tables.samples import Answers, Recipe, Rule
+from avgbound_jax.tables.reading.table import FileError, Table, listed
+from avgbound_jax.tables.samples import Recipe, as_labels, read_classes
 
 _BY_POSITION = "the voters are matched by position, since {} has no names for them"
+
+
+Answers = list[str | None]  # None is an abstention.
+
+
+class Rule(NamedTuple):
+    """The voters' `weights`, the `goal` that was certified, and how spellings `match`."""
+
+    weights: Floats
+    goal: Goal
+    match: str | None
+
+    def on_choices(self, choices: np.ndarray, classes: Sequence[str]) -> Answers:
+        """The answers of voters whose (m, M) `choices` are places among `classes`."""
+        if self.goal.needs_leads:
+            return self.on_totals(class_totals(choices, self.weights, len(classes)), classes)
+        return [classes[place] for place in majority_vote(choices, self.weights)]
+
+    def on_totals(self, totals: Floats, classes: Sequence[str]) -> Answers:
+        """The answers where `classes` have these (m, C) weights in the vote."""
+        labels = as_labels(classes, self.goal, self.match)
+        absent = [label for label in self.goal.labels if label not in labels]
+        places = self.goal.decide(np.pad(totals, [(0, 0), (0, len(absent))]), labels + absent)
+        names = [*classes, *map(str, absent)]
+        return [None if place == ABSTAINS else names[place] for place in places]
 
 
 class Predictions(NamedTuple):
@@ -47,14 +76,14 @@ def predict_file(
     if recipe.is_fitted:
         rows = table.take([table.column(feature.name) for feature in needed])
         rows = _with_own_marks(rows, [j for j, f in enumerate(needed) if _is_numeric(f)], recipe)
-        classes = fitted.vote_on_features(rows, recipe, rule, day_first)
+        classes = _on_features(rows, needed, recipe, rule, day_first)
     else:
         rows = table.take(_voter_columns(table, recipe, len(rule.weights), copy))
         if recipe.positive is not None or _are_numbers(recipe.classes):
             rows = _with_own_marks(rows, list(range(len(rows.names))), recipe)
         blank = rows.blank_rows()
         rows = rows.rows(np.flatnonzero(~blank))
-        classes = voter_files.vote_on_table(rows, recipe, rule) if len(rows.lines) else []
+        classes = _on_voters(rows, recipe, rule) if len(rows.lines) else []
         if blank.any():
             table.notes.append(f"line {table.lines[blank][0]} has no votes, and so no prediction")
     lines = sorted([*table.lines.tolist(), *table.header_lines])
@@ -68,7 +97,7 @@ def predict_file(
 
 
 def _read(path: Path, recipe: Recipe, names: Sequence[str] | None, copy: Sequence[str]) -> Table:
-    """The columns `names`, or all for None, and those to `copy`. No guess refuses a row."""
+    """The columns `names`, or all for None, and those to `copy`. A doubtful row gets a note."""
     decimal = recipe.dialect.decimal or recipe.dialect.saved_decimal
     dialect = dataclasses.replace(recipe.dialect, decimal=decimal)
     if names is None:
@@ -78,7 +107,7 @@ def _read(path: Path, recipe: Recipe, names: Sequence[str] | None, copy: Sequenc
         table = Reader(path, dialect, [*names, *copy], "new rows").read()
     if inner := [line for line in table.blank_lines if line < table.lines[-1]]:
         table.notes.append(f"an empty line, such as line {inner[0]}, is no row")
-    for row, doubt in itertools.islice(screening.doubtful_rows(table), 3):
+    for row, doubt in itertools.islice(layout.doubtful_rows(table), 3):
         table.notes.append(f"line {table.lines[row]} {doubt}, but was read like any other row")
     return table
 
@@ -132,7 +161,7 @@ def _with_own_marks(table: Table, columns: list[int], recipe: Recipe) -> Table:
 def _voter_columns(table: Table, recipe: Recipe, n_voters: int, copy: Sequence[str]) -> list[int]:
     if recipe.columns is not None:
         return [table.column(name) for name in recipe.columns]
-    columns = screening.input_columns(table, table.find(recipe.label), copy, ())
+    columns = layout.input_columns(table, table.find(recipe.label), copy, ())
     if len(columns) != n_voters:
         raise table.error(
             f"the vote has {n_voters:,} unnamed voters, and the table {len(columns):,}"
@@ -148,5 +177,59 @@ def _on_archive(path: Path, recipe: Recipe, rule: Rule, array: str) -> Predictio
             path, f"{array!r} must have shape (rows, {len(rule.weights)}), got {values.shape}"
         )
     notes = [] if recipe.columns is None else [_BY_POSITION.format("an .npz file")]
-    notes += voter_files.positive_notes(recipe)
-    return Predictions(voter_files.vote_on_array(values, recipe, rule), {}, notes)
+    notes += _positive_notes(recipe)
+    return Predictions(_on_array(values, recipe, rule), {}, notes)
+
+
+def _on_features(
+    table: Table, needed: list[Feature], recipe: Recipe, rule: Rule, day_first: bool | None
+) -> Answers:
+    """A fitted vote's class on each row of a table that holds the `needed` features."""
+    voters = fitted.load_voters(recipe)
+    with table.pointing_at_cells():
+        frame, notes = read_new_frame(needed, table.as_columns(f.name for f in needed), day_first)
+    table.add_notes(notes)
+    layout.note_reading(table, needed)
+
+    def answers(rows: Frame) -> np.ndarray:
+        if isinstance(voters, Average):
+            return np.array(rule.on_totals(voters.probabilities(rows), recipe.classes), object)
+        return np.array(rule.on_choices(voters.choices(rows), recipe.classes), object)
+
+    return in_blocks(answers, fitted.widened(frame, recipe)).tolist()
+
+
+def _on_voters(voters: Table, recipe: Recipe, rule: Rule) -> Answers:
+    """The vote's class on each row of a table that holds just the voters."""
+    if recipe.positive is not None:
+        voters.notes.extend(_positive_notes(recipe))
+        return _on_array(voter_files.real_outputs(voters, recipe), recipe, rule)
+    codes, classes = read_classes(voter_files.without_gaps(voters, recipe), recipe.classes)
+    if recipe.classes and (unknown := classes[len(recipe.classes) :]):
+        voters.notes.append(f"the certified rows had no {listed(unknown)}")
+    return rule.on_choices(codes, classes)
+
+
+def _on_array(predictions: np.ndarray, recipe: Recipe, rule: Rule) -> Answers:
+    """The vote's class on each row of (m, M) predictions."""
+    if recipe.positive is None:
+        votes = hard_votes(predictions, predictions[:, 0])
+        names = np.array(votes.class_names, predictions.dtype).astype(str).tolist()
+        return rule.on_choices(votes.read(slice(None)), names)
+    margins = real_votes(predictions, np.ones(len(predictions))).margins(rule.weights)
+    totals = 0.5 + np.outer(margins, [-0.5, 0.5])
+    return rule.on_totals(totals, [_negative(recipe), recipe.positive])
+
+
+def _positive_notes(recipe: Recipe) -> list[str]:
+    """What the negative class of real-valued voters means, to go with their predictions."""
+    if recipe.positive is None:
+        return []
+    return [
+        f"the bound is for {recipe.positive!r} against the rest, so {_negative(recipe)!r} stands "
+        "for any other class"
+    ]
+
+
+def _negative(recipe: Recipe) -> str:
+    return next((c for c in recipe.classes if c != recipe.positive), f"not {recipe.positive}")

@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 from avgbound_jax import _text
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.certificates.votes.ballots import Votes
-from avgbound_jax.certificates.votes.kinds import majority_vote
-from avgbound_jax.tables import screening
+from avgbound_jax.tables import layout
 from avgbound_jax.tables.features import Feature
-from avgbound_jax.tables.fitting.goal import ABSTAINS, Goal, class_totals
+from avgbound_jax.tables.fitting.goal import Goal
 from avgbound_jax.tables.reading.reader import read_table
 from avgbound_jax.tables.reading.table import Dialect, FileError, Table, listed
 
@@ -30,12 +29,12 @@ def read_classes(table: Table, known: Sequence[str] = ()) -> tuple[NDArray[np.in
 
     The others are spelled as the last column mostly spells them, and ordered as by `hard_votes`.
     """
-    keys = [table.key(text) for text in table.texts]
+    keys, match = [table.key(text) for text in table.texts], table.dialect.match
     counts = np.bincount(table.codes[:, -1], minlength=len(keys))
     spelling = {keys[code]: str(table.texts[code]) for code in np.argsort(counts, kind="stable")}
-    names = {_saved_key(table, name): name for name in known}
+    names = {saved_key(name, match): name for name in known}
     for key in sorted(spelling.keys() - names.keys(), key=lambda key: _order(key, spelling[key])):
-        names[key] = spelling[key] if _saved_key(table, spelling[key]) == key else key
+        names[key] = spelling[key] if saved_key(spelling[key], match) == key else key
     place = {key: index for index, key in enumerate(names)}
     places = np.array([place[key] for key in keys], np.min_scalar_type(len(names)))
     return places[table.codes], list(names.values())
@@ -76,9 +75,9 @@ def _note_rare(labels: Table, spellings: Collection[str]) -> None:
         labels.notes.append(f"only one row is labelled {listed(rare)}: check the spelling")
 
 
-def _saved_key(table: Table, name: str) -> str:
-    """A saved number has a decimal point, whatever the table's mark."""
-    return name if table.dialect.match == "exact" else _text.key(name)
+def saved_key(name: str, match: str | None) -> str:
+    """What a saved class is compared by. Its decimal mark is a point, whatever the table's is."""
+    return name if match == "exact" else _text.key(name)
 
 
 def _is_number(key: str) -> bool:
@@ -147,7 +146,7 @@ def read_labelled(path: Path, recipe: Recipe) -> tuple[Table, int]:
     table = read_table(path, recipe.dialect, [recipe.label], inputs)
     label = table.column(recipe.label)
     if not inputs:  # A saved vote's rows were checked when it was made, and its digest holds them.
-        screening.check_rows(table.used())
+        layout.check_rows(table.used())
     check_labels(table.take([label]))
     return table, label
 
@@ -174,36 +173,12 @@ def with_positive(path: Path, recipe: Recipe, classes: Sequence[str]) -> Recipe:
     return dataclasses.replace(recipe, classes=tuple(classes), positive=positive)
 
 
-Answers = list[str | None]  # None is an abstention.
-
-
-class Rule(NamedTuple):
-    """The voters' `weights`, the `goal` that was certified, and how spellings `match`."""
-
-    weights: Floats
-    goal: Goal
-    match: str | None
-
-    def on_choices(self, choices: np.ndarray, classes: Sequence[str]) -> Answers:
-        """The answers of voters whose (m, M) `choices` are places among `classes`."""
-        if self.goal.needs_leads:
-            return self.on_totals(class_totals(choices, self.weights, len(classes)), classes)
-        return [classes[place] for place in majority_vote(choices, self.weights)]
-
-    def on_totals(self, totals: Floats, classes: Sequence[str]) -> Answers:
-        """The answers where `classes` have these (m, C) weights in the vote."""
-        labels = as_labels(classes, self.goal, self.match)
-        absent = [label for label in self.goal.labels if label not in labels]
-        places = self.goal.decide(np.pad(totals, [(0, 0), (0, len(absent))]), labels + absent)
-        names = [*classes, *map(str, absent)]
-        return [None if place == ABSTAINS else names[place] for place in places]
-
-
 def as_labels(classes: Iterable[Any], goal: Goal, match: str | None) -> list[Any]:
     """A file's classes as the goal's risks spell them, or else as `label_of` reads them."""
-    key = str if match == "exact" else _text.key
-    asked = {key(str(label)): label for label in goal.labels}
-    return [c if c is None else asked.get(key(str(c)), label_of(str(c))) for c in classes]
+    asked = {saved_key(str(label), match): label for label in goal.labels}
+    return [
+        c if c is None else asked.get(saved_key(str(c), match), label_of(str(c))) for c in classes
+    ]
 
 
 def require_classes(path: Path, labels: Sequence[Any], goal: Goal) -> None:

@@ -16,21 +16,19 @@ from avgbound_jax._types import Floats, Integers, Mask
 from avgbound_jax.certificates.votes.ballots import Screened, Votes
 from avgbound_jax.certificates.votes.doubts import noting
 from avgbound_jax.certificates.votes.kinds import hard_votes, real_votes
-from avgbound_jax.tables import features, screening
+from avgbound_jax.tables import layout, screening
 from avgbound_jax.tables.columns import column_of
 from avgbound_jax.tables.reading import reader, typed
 from avgbound_jax.tables.reading.table import FileError, Table, listed, read_text
 from avgbound_jax.tables.samples import (
-    Answers,
     FileVotes,
     Recipe,
-    Rule,
     read_classes,
     read_groups,
     read_labelled,
+    saved_key,
     with_positive,
 )
-from avgbound_jax.tables.screening import check_ids, may_be_id
 
 _TRUTH = re.compile(r"y|y.?(test|val|train)|(?!.*pred).*(true|truth|actual|target|label|gold).*")
 _REAL = "or pass --positive CLASS if voters give numbers in [-1, 1]"
@@ -45,7 +43,7 @@ def check_voters(
 ) -> list[str]:
     """Checks voters against the labels in the last column. `codes` index `classes`.
 
-    It returns the doubts that `keep` waives.
+    It returns "leaks" as a waiver if a voter that looks like a copy of the label was let through.
     """
     votes, labels = codes[:, :-1], codes[:, -1]
     checked = ~np.isin(np.arange(votes.shape[1]), [table.column(name) for name in keep])
@@ -94,7 +92,7 @@ def _check_perfect(table: Table, names: list[str]) -> None:
     """A voter may be right on every row, unless it is also named like the truth."""
     for name in names:
         if _TRUTH.fullmatch(_text.fold(name)):
-            raise screening.copy_error(table, name)
+            raise layout.copy_error(table, name)
     if names and len(table.codes) >= screening.ENOUGH_ROWS:
         table.notes.append(
             f"right on every row: {listed(names)}; a copy of the label, or a voter trained on "
@@ -127,10 +125,10 @@ def read_archive(path: Path, recipe: Recipe, waive: Collection[str]) -> FileVote
         votes = _votes(path, recipe, predictions, labels, *heldout).having(groups=groups)
         test = _votes(path, recipe, *typed.read_arrays(path, _TEST_ARRAYS)) if tested else None
     # An array called `groups`, or like an id, says that the rows are not independent.
-    named = [name for name in others if may_be_id(name)]
+    named = [name for name in others if screening.may_be_id(name)]
     ids = zip(named, typed.read_arrays(path, named), strict=True)
     columns = [column_of(name, cells) for name, cells in ids if cells.shape == labels.shape]
-    check_ids(columns, waivers(waive), votes.groups)
+    screening.check_ids(columns, waivers(waive), votes.groups)
     if test is not None and test.n_voters != votes.n_voters:
         raise FileError(path, f"test_predictions must have {votes.n_voters} voters too")
     return FileVotes(votes, recipe, list(dict.fromkeys(notes)), test)
@@ -174,14 +172,11 @@ def read_votes(
         found = _read_columns(path, recipe, ignore, keep, waive)
     # A fingerprint covers the classes' indices, and not their names.
     saved, classes = recipe.classes, found.recipe.classes
-    if saved and classes and _keys(saved, recipe) != _keys(classes, recipe):
+    old, new = ([saved_key(x, recipe.dialect.match) for x in names] for names in (saved, classes))
+    if old and new and old != new:
         problem = f"its classes are {listed(classes)}, and the saved vote's are {listed(saved)}"
         raise FileError(path, f"{problem}: this is another file, or the vote was edited")
     return found
-
-
-def _keys(classes: Sequence[str], recipe: Recipe) -> list[str]:
-    return list(classes if recipe.dialect.match == "exact" else map(_text.key, classes))
 
 
 def _read_columns(
@@ -193,27 +188,21 @@ def _read_columns(
 ) -> FileVotes:
     table, label = read_labelled(path, recipe)
     recipe, groups = dataclasses.replace(recipe, dialect=table.dialect), read_groups(table, recipe)
-    ids = features.table_columns(
-        table,
-        [
-            x
-            for x in table.names
-            if table.names.count(x) == 1 and may_be_id(x) and x != table.names[label]
-        ],
-    )
-    waived = check_ids(ids, waivers(waive), groups, {table.names[table.column(x)] for x in keep})
+    names = (x for x in table.names if screening.may_be_id(x) and x != table.names[label])
+    ids = table.as_columns(x for x in names if table.names.count(x) == 1)
+    kept = {table.names[table.column(name)] for name in keep}
+    waived = screening.check_ids(ids, waivers(waive), groups, kept)
     if recipe.columns is None:
         ignore = [*ignore, *filter(None, [recipe.group])]
-        columns = screening.input_columns(table, label, ignore, keep)
+        columns = layout.input_columns(table, label, ignore, keep)
         recipe = dataclasses.replace(recipe, columns=tuple(table.names[c] for c in columns))
     else:
         columns, keep = [table.column(name) for name in recipe.columns], recipe.columns
     if recipe.positive is not None:
-        return _waiving(
-            _real_sample(table.take(columns), table.take([label]), recipe, groups), waived
-        )
+        sample = _real_sample(table.take(columns), table.take([label]), recipe, groups)
+        return _waiving(sample, waived)
     chosen = table.take([*columns, label])
-    codes, classes = read_classes(_without_gaps(chosen, recipe))
+    codes, classes = read_classes(without_gaps(chosen, recipe))
     waived = waivers(waived, check_voters(chosen, codes, classes, keep, waived))
     votes = hard_votes(codes[:, :-1], codes[:, -1])
     votes = votes.having([classes[cast(int, code)] for code in votes.classes], groups)
@@ -226,43 +215,7 @@ def _waiving(sample: FileVotes, waived: Collection[str]) -> FileVotes:
     return sample._replace(votes=votes)
 
 
-def vote_on_table(voters: Table, recipe: Recipe, rule: Rule) -> Answers:
-    """The vote's class on each row of a table that holds just the voters."""
-    if recipe.positive is not None:
-        voters.notes.extend(positive_notes(recipe))
-        return vote_on_array(_outputs(voters, recipe), recipe, rule)
-    codes, classes = read_classes(_without_gaps(voters, recipe), recipe.classes)
-    if recipe.classes and (unknown := classes[len(recipe.classes) :]):
-        voters.notes.append(f"the certified rows had no {listed(unknown)}")
-    return rule.on_choices(codes, classes)
-
-
-def vote_on_array(predictions: np.ndarray, recipe: Recipe, rule: Rule) -> Answers:
-    """The vote's class on each row of (m, M) predictions."""
-    if recipe.positive is None:
-        votes = hard_votes(predictions, predictions[:, 0])
-        names = np.array(votes.class_names, predictions.dtype).astype(str).tolist()
-        return rule.on_choices(votes.read(slice(None)), names)
-    margins = real_votes(predictions, np.ones(len(predictions))).margins(rule.weights)
-    totals = 0.5 + np.outer(margins, [-0.5, 0.5])
-    return rule.on_totals(totals, [_negative(recipe), recipe.positive])
-
-
-def positive_notes(recipe: Recipe) -> list[str]:
-    """What the negative class of real-valued voters means, to go with their predictions."""
-    if recipe.positive is None:
-        return []
-    return [
-        f"the bound is for {recipe.positive!r} against the rest, so {_negative(recipe)!r} stands "
-        "for any other class"
-    ]
-
-
-def _negative(recipe: Recipe) -> str:
-    return next((c for c in recipe.classes if c != recipe.positive), f"not {recipe.positive}")
-
-
-def _without_gaps(table: Table, recipe: Recipe) -> Table:
+def without_gaps(table: Table, recipe: Recipe) -> Table:
     """The table with every missing cell made empty, which no label is."""
     if not recipe.abstain:
         remedy = "is missing: fill it in, or pass --abstain to count it as a wrong vote"
@@ -271,9 +224,9 @@ def _without_gaps(table: Table, recipe: Recipe) -> Table:
     return dataclasses.replace(table, texts=texts)
 
 
-def _outputs(voters: Table, recipe: Recipe) -> Floats:
+def real_outputs(voters: Table, recipe: Recipe) -> Floats:
     """Real-valued voters' outputs. An abstention is 0."""
-    voters = _without_gaps(voters, recipe)
+    voters = without_gaps(voters, recipe)
     outputs = np.where(voters.missing, 0, voters.numbers)[voters.codes]
     voters.refuse(
         ~(abs(outputs) <= 1), "is not a number in [-1, 1], as --positive requires", ignorable=True
@@ -287,7 +240,7 @@ def _real_sample(
     codes, classes = read_classes(labels)
     truth = np.array(classes)[codes[:, 0]]
     recipe = with_positive(labels.path, recipe, classes)
-    outputs = _outputs(voters, recipe)
+    outputs = real_outputs(voters, recipe)
     with noting(voters.notes):
         votes = real_votes(outputs, truth, positive=recipe.positive, groups=groups)
     return FileVotes(votes, recipe, voters.notes)

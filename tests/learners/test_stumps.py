@@ -140,3 +140,10 @@ def test_a_thinned_pool_votes_well_on_ten_classes():
 def test_bad_input_names_the_cause(frame, call, message):
     with pytest.raises(ValueError, match=message):
         call(frame)
+
+
+def test_a_table_of_arrow_is_read_by_its_names():
+    table = pytest.importorskip("pyarrow").table({"kg": [1.0, 3.0], "coat": ["long", "short"]})
+    pool = stump_pool(table)
+    assert pool.rules()[0] == "1 if kg > 2 else -1"
+    assert (pool.outputs(table.select(["coat", "kg"])) == pool.outputs(table)).all()

@@ -7,11 +7,15 @@ from sklearn.linear_model import LinearRegression, RidgeClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.tree import ExtraTreeClassifier
 
-from avgbound_jax.tables.fitting.estimators import fit_estimators
+from avgbound_jax.models.pool import build_estimators, classifiers_in
+from avgbound_jax.tables.columns import columns_of
+from avgbound_jax.tables.features import Feature, read_frame
+from avgbound_jax.tables.fitting.builders import Spent
 from avgbound_jax.tables.mixed.weighting import calibrate, weigh
 
 X = np.random.default_rng(0).normal(size=(200, 8))
 LABELS = (X[:, 0] > 0).astype(int)
+FRAME = read_frame([Feature(f"column {j}", "number") for j in range(8)], columns_of(X))
 
 
 def draw(probabilities):
@@ -34,27 +38,31 @@ def test_calibration_finds_the_true_factor():
     assert calibrate(scores, labels)[0] == pytest.approx(3, rel=0.1)
 
 
+def built(pool, labels, seed=0):
+    spent = Spent(FRAME.take(slice(len(labels))), np.array(labels), np.unique(labels))
+    return build_estimators(spent, estimators=pool, seed=seed)
+
+
 def test_an_estimator_that_memorises_gains_no_weight_by_it():
     pool = [KNeighborsClassifier(1), RidgeClassifier()]
-    vote, estimate = fit_estimators(pool, X, LABELS, seed=0)
-    assert vote.weights[1] > 0.8
-    assert 0 < estimate.error < 0.1
-    assert vote.probabilities(X[:5]).shape == (5, 2, 2)
+    average = built(pool, LABELS)
+    assert average.pool.weights[1] > 0.8
+    assert 0 < average.estimate.error < 0.1
+    assert average.pool.probabilities(FRAME.take(slice(5))).shape == (5, 2, 2)
     assert not hasattr(pool[1], "coef_")
 
 
 @pytest.mark.parametrize("labels", [[0, 0, 0], [0, 1, 2], [0, 0, 1], [1, 0, 2, 2, 2, 2]])
 def test_classes_too_rare_for_the_folds(labels):
-    vote = fit_estimators([ExtraTreeClassifier()], X[: len(labels)], np.array(labels), seed=0).vote
-    assert vote.probabilities(X[: len(labels)])[:, 0].argmax(1).tolist() == labels
+    choices = built([ExtraTreeClassifier()], labels).choices(FRAME.take(slice(len(labels))))
+    assert choices[:, 0].tolist() == labels
 
 
 def test_the_seed_fills_only_what_the_user_left_unset():
-    pool = [ExtraTreeClassifier(), ExtraTreeClassifier(random_state=5)]
-    vote = fit_estimators(pool, X, LABELS, seed=9).vote
-    assert [estimator.random_state for estimator in vote.estimators] == [9, 5]
+    vote = built([ExtraTreeClassifier(), ExtraTreeClassifier(random_state=5)], LABELS, seed=9).pool
+    assert [member.estimator.random_state for member in vote.members] == [9, 5]
 
 
 def test_a_regressor_is_refused():
-    with pytest.raises(ValueError, match="needs classifiers"):
-        fit_estimators([LinearRegression()], X, LABELS, seed=0)
+    with pytest.raises(ValueError, match="a classifier or a list of them"):
+        classifiers_in([LinearRegression()])

@@ -10,68 +10,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-
-def split(table: Any, names: Sequence[str] | None = None, width: int = 0) -> list[Any]:
-    """The columns of `table`: by `names` if it has names too, else `width` of them by position."""
-    found = column_names(table)
-    if found is None:
-        array = np.asarray(table, dtype=object if isinstance(table, list | tuple) else None)
-        if array.ndim != 2:
-            raise ValueError(f"table must be dense, of shape (rows, columns), got {array.shape}")
-        columns = list(array.T)
-    else:
-        columns = [table[name] for name in table.columns]
-    if found is not None and names is not None:
-        if absent := [name for name in names if name not in found]:
-            raise ValueError(f"table lacks the columns {absent}, which the pool was built on")
-        return [columns[found.index(name)] for name in names]
-    if not columns or (width and len(columns) != width):
-        raise ValueError(f"table must have {width or 'one or more'} columns, got {len(columns)}")
-    return columns
-
-
-def column_names(table: Any) -> tuple[str, ...] | None:
-    """A DataFrame's column names as text; None for an array."""
-    if not hasattr(table, "columns"):
-        return None
-    names = tuple(str(name) for name in table.columns)
-    if repeated := sorted({name for name in names if names.count(name) > 1}):
-        raise ValueError(f"table must have distinct column names, but repeats {repeated}")
-    return names
-
-
-def as_numbers(column: Any) -> NDArray[np.float64]:
-    """The column as floats, NaN where missing, times in seconds. Other text raises `ValueError`."""
-    values = np.asarray(column)
-    if values.dtype.kind in "Mm":
-        return (values - np.zeros((), values.dtype)) / np.timedelta64(1, "s")
-    if values.dtype.kind in "biuf":
-        return values.astype(np.float64)
-    try:
-        return np.array([np.nan if _is_missing(x) else float(x) for x in values.tolist()])
-    except TypeError as error:
-        raise ValueError(str(error)) from error
-
-
-def as_texts(column: Any) -> NDArray[np.str_]:
-    """The column as text, empty where missing."""
-    return np.array([text(value) for value in np.asarray(column, dtype=object)], dtype=str)
-
-
-def text(value: Any) -> str:
-    """A category's name. 1 and 1.0 share one, since a gap turns a column of integers to floats."""
-    if _is_missing(value):
-        return ""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return str(value)
-
-
-def _is_missing(value: Any) -> bool:
-    try:
-        return value is None or bool(value != value) or (isinstance(value, str) and not value)
-    except TypeError:  # pandas.NA has no truth value
-        return True
+from avgbound_jax._arrays import as_numbers, as_texts, column_names, split, text_of
+from avgbound_jax._types import Floats, Integers, Mask
 
 
 class Question(NamedTuple):
@@ -130,8 +70,8 @@ class StumpPool:
         """Each voter in words, in the order of `predictions`."""
         return self._rules(classes, [self._words(question) for question in self.questions])
 
-    def _rules(self, classes: ArrayLike, questions: list[str], names: Any = None) -> list[str]:
-        labels = np.asarray(classes).tolist() if names is None else names
+    def _rules(self, classes: ArrayLike, questions: list[str]) -> list[str]:
+        labels = np.asarray(classes).tolist()
         return [
             f"always {labels[yes]}"
             if yes == no
@@ -139,7 +79,7 @@ class StumpPool:
             for asked, yes, no in self._voters(classes)
         ]
 
-    def answers(self, table: Any) -> NDArray[np.bool_]:
+    def answers(self, table: Any) -> Mask:
         """(m, questions) booleans, True for yes."""
         found = split(table, self.names, self.n_columns)
         answers = []
@@ -178,7 +118,7 @@ class StumpPool:
         if any(len(rates) != len(self.questions) for rates in self.yes_rates.values()):
             raise ValueError("yes_rates must have one entry a question")
 
-    def _ask(self, questions: list[Question], column: Any) -> list[NDArray[np.bool_]]:
+    def _ask(self, questions: list[Question], column: Any) -> list[Mask]:
         """The answers to one column's questions."""
         if all(question.test != "above" for question in questions):
             texts = as_texts(column)
@@ -194,7 +134,7 @@ class StumpPool:
         cuts = [question.value for question in questions]
         return [np.isnan(numbers) if cut is None else numbers > float(cut) for cut in cuts]
 
-    def _voters(self, classes: ArrayLike) -> NDArray[np.int64]:
+    def _voters(self, classes: ArrayLike) -> Integers:
         """(M, 3): each voter's question, and the positions of its classes for yes and for no."""
         labels = as_texts(classes).tolist() if np.ndim(classes) == 1 else []
         if len(set(labels)) != len(labels) or len(labels) < 2:
@@ -213,7 +153,7 @@ class StumpPool:
             voters += [(i // 2, a, b) if i % 2 else (i // 2, b, a) for i in chosen]
         return np.array(voters + [(0, c, c) for c in range(len(labels))])
 
-    def _best_first(self, a: str, b: str) -> NDArray[np.int64]:
+    def _best_first(self, a: str, b: str) -> Integers:
         """Signed questions by how well they tell `b` from `a`, the columns taking turns."""
         gap = np.subtract(self.yes_rates[b], self.yes_rates[a])
         order = np.argsort(np.stack([-gap, gap], axis=1).ravel(), kind="stable")
@@ -227,9 +167,6 @@ class StumpPool:
     def _words(self, question: Question) -> str:
         forms = {"above": "{} > {:g}", "equals": "{} = {!r}", "missing": "{} is missing"}
         return forms[question.test].format(self._name(question.column), question.value)
-
-
-__all__ = ["StumpPool", "stump_pool", "stump_pool_from_ranges"]
 
 
 def stump_pool(
@@ -304,7 +241,7 @@ def stump_pool_from_ranges(
     questions = []
     for index, (name, entry) in enumerate(entries):
         if isinstance(entry, list | set | frozenset) and entry:
-            questions += [_category(index, c) for c in sorted(set(map(text, entry)))]
+            questions += [_category(index, c) for c in sorted(set(map(text_of, entry)))]
         elif _is_range(entry):
             cuts = np.linspace(entry[0], entry[1], n_cuts + 2)[1:-1]
             questions += [Question(index, "above", cut) for cut in cuts.tolist()]
@@ -317,7 +254,7 @@ def stump_pool_from_ranges(
     return StumpPool(tuple(questions), len(ranges), names, max_voters=int(max_voters))
 
 
-def _numbers_or_none(column: Any) -> NDArray[np.float64] | None:
+def _numbers_or_none(column: Any) -> Floats | None:
     if str(getattr(column, "dtype", "")) == "category":
         return None
     try:
@@ -326,7 +263,7 @@ def _numbers_or_none(column: Any) -> NDArray[np.float64] | None:
         return None
 
 
-def _number_questions(index: int, values: NDArray[np.float64], n_cuts: int) -> list[Question]:
+def _number_questions(index: int, values: Floats, n_cuts: int) -> list[Question]:
     finite = values[np.isfinite(values)]
     distinct = np.unique(finite)
     cuts = distinct[:-1] / 2 + distinct[1:] / 2
@@ -340,7 +277,7 @@ def _number_questions(index: int, values: NDArray[np.float64], n_cuts: int) -> l
 def _category_questions(index: int, texts: NDArray[np.str_], limit: int) -> list[Question]:
     found, counts = np.unique(texts, return_counts=True)
     commonest = found[np.argsort(-counts, kind="stable")].tolist()
-    if len(commonest) <= 2:  # the last question would only negate the first
+    if len(commonest) <= 2:  # The last question would only negate the first.
         return [_category(index, category) for category in commonest[:-1]]
     kept = [category for category in commonest if category][:limit] + [""] * ("" in commonest)
     return [_category(index, category) for category in kept]
@@ -350,7 +287,7 @@ def _category(index: int, category: str) -> Question:
     return Question(index, "equals", category) if category else Question(index, "missing")
 
 
-def _yes_rates(answers: NDArray[np.bool_], labels: ArrayLike) -> dict[str, list[float]]:
+def _yes_rates(answers: Mask, labels: ArrayLike) -> dict[str, list[float]]:
     if np.shape(labels) != answers.shape[:1]:
         raise ValueError(f"labels must have shape ({len(answers)},), got {np.shape(labels)}")
     texts = as_texts(labels)

@@ -122,6 +122,7 @@ class Average(NamedTuple):
     its classes enter the certificate's fingerprint, which rounding therefore seldom changes.
 
     Attributes:
+        reads_raw: whether the pool is the user's own estimators, which may read `Frame.raw`.
         factors: (C,), by which the classes' probabilities are multiplied to serve a risk.
         soft: whether it is certified as a soft voter, as a threshold needs. Its probabilities are
             then rounded, so that another machine seldom gives another fingerprint.
@@ -134,7 +135,7 @@ class Average(NamedTuple):
     soft: bool = False
 
     def probabilities(self, frame: Frame) -> Floats:
-        table = frame.raw if self.reads_raw else frame.matrix()
+        table = frame if self.reads_raw else frame.matrix()
         found = self.pool.weights @ self.pool.probabilities(table)
         if self.factors is not None:
             found = _normalised(found * self.factors)

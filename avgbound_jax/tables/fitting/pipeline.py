@@ -20,14 +20,14 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from avgbound_jax import _text
-from avgbound_jax._doubts import waivers
+from avgbound_jax._doubts import Note, waivers
 from avgbound_jax._types import Integers
 from avgbound_jax.certificates import inputs
 from avgbound_jax.certificates.votes.ballots import Screened, Votes
 from avgbound_jax.certificates.votes.units import shuffled, without_seen
 from avgbound_jax.tables import screening
-from avgbound_jax.tables.columns import CellError, Column, Note, Source, columns_of
-from avgbound_jax.tables.features import Feature, Frame, describe, doubts, read, read_frame
+from avgbound_jax.tables.columns import CellError, Column, Source, columns_of
+from avgbound_jax.tables.features import Feature, Frame, describe, misgivings, read, read_frame
 from avgbound_jax.tables.fitting import builders
 from avgbound_jax.tables.fitting.builders import Average, Builder, Spent, Voters, count_votes
 from avgbound_jax.tables.fitting.goal import (
@@ -100,7 +100,9 @@ def fit_vote(
     else:
         voters = aimed(first(n_spent))
     ((n, spent, labels, notes),) = stages
-    if len(spent.labels) < _FEW_ROWS:  # These rows were the last, so what they refuse is refused.
+    if (
+        len(spent.labels) < _FEW_ROWS
+    ):  # No more rows will be spent, so an unreadable cell now raises.
         _spend(source, order[:n], goal, lenient=False)
     features, rows = spent.frame.features, np.sort(source.rows_of(order[n:])[0])
     classes = source.named(spent.classes)
@@ -108,8 +110,8 @@ def fit_vote(
     frame = read_frame(features, source.columns, rows, source.raw)
     groups = None if source.groups is None else source.groups[rows]
     caveats = []
-    if source.check_pool and isinstance(voters, Average) and voters.reads_raw:
-        caveats = source.check_pool(voters.pool, source, waived)
+    if isinstance(voters, Average) and voters.reads_raw:
+        caveats = voters.pool.checked(source, features, waived)
     votes = count_votes(voters, frame, labels[rows], classes, groups, max_votes)
 
     screened = _screened(source, voters, frame, truth, waived)
@@ -136,7 +138,7 @@ def _screened(
         return screening.changes_output(predict, frame.raw, names.index(column.name))
 
     def predict(raw: Any) -> np.ndarray:
-        return voters.choices(dataclasses.replace(frame, raw=raw))
+        return voters.choices(read_frame(frame.features, columns_of(raw), raw=raw))
 
     return screening.screen_table(
         source.columns,
@@ -155,7 +157,7 @@ def _with_classes(goal: Goal, classes: Sequence[Any], n_seen: int, notes: list[N
         text = f"no row set aside is labelled {unseen[0]!r}, so the balanced error leaves that out"
         if n_seen < 2:
             raise ValueError(f"{text}, and one class is left: list the classes in the risk")
-        notes.append(Note("classes", f"{text}: list the classes in the risk to include it"))
+        notes.append(Note("classes", text))
     return goal.over(classes[:n_seen])
 
 
@@ -182,7 +184,7 @@ def _spend(
             except CellError:
                 feature = Feature(column.name, "category")
             features.append(feature)
-            notes += doubts(feature, column, rows)
+            notes += misgivings(feature, column, rows)
     if not features:
         raise ValueError(
             ": ".join(["no column is left to be a feature", *(n.text for n in notes[:1])])
@@ -210,7 +212,7 @@ class Plan:
         seed: of the split, the voters and the search.
     """
 
-    pool: str | builders.Builder = "mixed"
+    pool: str | Builder = "mixed"
     fraction: float | None = None
     n_cuts: int | None = None
     n_trees: int = N_TREES
@@ -274,7 +276,7 @@ class Plan:
             return None
         return min(max(round(wanted), 2), total - 1)
 
-    def _builder(self) -> builders.Builder:
+    def _builder(self) -> Builder:
         if callable(self.pool):
             return self.pool
         if self.pool == "mixed":
@@ -282,10 +284,12 @@ class Plan:
         n_cuts = _N_CUTS[self.pool] if self.n_cuts is None else self.n_cuts
         if self.pool == "stumps":
             return functools.partial(builders.build_stumps, n_cuts=n_cuts)
-        forest = {"n_estimators": self.n_trees, "max_depth": self.max_depth}
-        return functools.partial(
-            builders.build_trees, n_cuts=n_cuts, random_state=self.seed, **forest
-        )
+        forest = {
+            "n_estimators": self.n_trees,
+            "max_depth": self.max_depth,
+            "random_state": self.seed,
+        }
+        return lambda spent: builders.build_trees(spent, n_cuts=n_cuts, **forest)
 
     def _certify(self, votes: Votes, goal: Goal) -> Certificates:
         if not self.searches:

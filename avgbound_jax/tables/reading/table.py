@@ -1,6 +1,7 @@
 """The bytes of a file, within a limit; a table of text; and errors that point into it."""
 
 import collections
+import contextlib
 import dataclasses
 import difflib
 import functools
@@ -8,7 +9,7 @@ import io
 import itertools
 import logging
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +18,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avgbound_jax import _text
+from avgbound_jax._doubts import Note
 from avgbound_jax._types import Floats, Integers, Mask
+from avgbound_jax.tables.columns import CellError, Column
 
 MAX_TEXT_BYTES = 256 * 2**20
 
@@ -65,7 +68,7 @@ def check_bytes(path: Path, size: int) -> None:
 
 
 def _refuse_mixed(path: Path, data: bytes) -> None:
-    """Otherwise one stray byte would change what the letters on all the other lines mean."""
+    """Refuses a file that is partly UTF-8, whose letters Windows-1252 would misread."""
     first: dict[bool, int] = {}
     for number, line in enumerate(io.BytesIO(data), 1):
         if not line.isascii():
@@ -201,6 +204,26 @@ class Table:
             raise self.error(f"no column is called {name!r}; {hint}")
         return column
 
+    def as_column(self, place: int) -> Column:
+        """One column's cells, in the form that arrays and DataFrames are read into too."""
+        declared = self.declared.get(self.names[place])
+        return Column(
+            self.names[place],
+            self.codes[:, place],
+            self.texts,
+            self._finite_numbers,
+            self.missing,
+            "category" if declared == "category" else None,
+            self.key,
+            is_text=declared == "text",
+            is_sparse=declared == "sparse",
+            legacy=bool(self.dialect.legacy),
+        )
+
+    def as_columns(self, names: Iterable[str]) -> list[Column]:
+        """The columns called `names`, which the file may spell in another case."""
+        return [dataclasses.replace(self.as_column(self.column(x)), name=x) for x in names]
+
     def take(self, columns: Sequence[int]) -> "Table":
         """The table with these columns alone."""
         return self._with(self.codes[:, columns], names=[self.names[c] for c in columns])
@@ -251,6 +274,18 @@ class Table:
         line = None if row is None else int(self.lines[row])
         return FileError(self.path, problem + self.hint, line)
 
+    @contextlib.contextmanager
+    def pointing_at_cells(self) -> Iterator[None]:
+        """Gives a cell that cannot be read its line in the file, and the options that help."""
+        try:
+            yield
+        except CellError as error:
+            last_remedy = self.or_ignore(self.names[self.column(error.name)])
+            raise self.error(error.note.worded("command") + last_remedy, error.row) from None
+
+    def add_notes(self, notes: Iterable[Note]) -> None:
+        self.notes.extend(note.worded("command") for note in notes)
+
     def or_ignore(self, name: str) -> str:
         """The last remedy for a column, unless the command cannot do without it."""
         return "" if name in self.needed else f", or --ignore {name!r}"
@@ -270,7 +305,7 @@ class Table:
         return str(text) if self.dialect.match == "exact" else _text.key(text, self.mark)
 
     def _refuse_rival_marks(self) -> None:
-        """Otherwise one column of lists such as 3,4 would turn a column of 0.5 into categories."""
+        """Refuses columns that disagree on the mark, as lists like 3,4 beside numbers like 0.5."""
         marks = np.array(list(map(_text.mark_of, self.texts)), object)
         points, commas = ((marks == x)[self.codes].sum(axis=0) for x in ("point", "comma"))
         if (points > commas).any() and np.sign(points - commas).sum() >= 0:
@@ -289,6 +324,10 @@ class Table:
         if "numbers" in vars(self):  # Parsing them again would be slow.
             vars(table)["numbers"] = self.numbers[used]
         return table
+
+    @functools.cached_property
+    def _finite_numbers(self) -> Floats:
+        return np.where(np.isinf(self.numbers), np.nan, self.numbers)
 
     @functools.cached_property
     def _columns(self) -> dict[str, list[int]]:

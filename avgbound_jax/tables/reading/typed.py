@@ -21,8 +21,8 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.lib import format as npy
 
+from avgbound_jax._arrays import text_of
 from avgbound_jax._support import require
-from avgbound_jax.learners.pools.stumps import text as text_of
 from avgbound_jax.tables.reading import table as disk
 from avgbound_jax.tables.reading.table import (
     MAX_CELL_LENGTH,
