@@ -163,16 +163,6 @@ def read_groups(table: Table, recipe: Recipe) -> Integers | None:
     return np.unique(keys, return_inverse=True)[1][ids.codes[:, 0]].astype(np.int64)
 
 
-def with_positive(path: Path, recipe: Recipe, classes: Sequence[str]) -> Recipe:
-    """The recipe with its positive class spelled as the labels spell it."""
-    wanted = str(recipe.positive)
-    same = [name for name in classes if _text.key(name) == _text.key(wanted)]
-    if not same and len(classes) > 1:
-        raise FileError(path, f"--positive {wanted!r} is not among the labels {listed(classes)}")
-    positive = same[0] if len(same) == 1 else wanted
-    return dataclasses.replace(recipe, classes=tuple(classes), positive=positive)
-
-
 def as_labels(classes: Iterable[Any], goal: Goal, match: str | None) -> list[Any]:
     """A file's classes as the goal's risks spell them, or else as `label_of` reads them."""
     asked = {saved_key(str(label), match): label for label in goal.labels}

@@ -27,7 +27,6 @@ from avgbound_jax.tables.samples import (
     read_groups,
     read_labelled,
     saved_key,
-    with_positive,
 )
 
 _TRUTH = re.compile(r"y|y.?(test|val|train)|(?!.*pred).*(true|truth|actual|target|label|gold).*")
@@ -117,7 +116,7 @@ def read_archive(path: Path, recipe: Recipe, waive: Collection[str]) -> FileVote
         problem = f"{masks[0]!r} looks like an out-of-bag mask: call it 'heldout', or remove it"
         raise FileError(path, problem)
     if recipe.positive is not None:
-        recipe = with_positive(path, recipe, np.unique(labels).astype(str).tolist())
+        recipe = _with_positive(path, recipe, np.unique(labels).astype(str).tolist())
     notes = [f"left out the arrays {listed(others)}"] * bool(others)
     notes += ["pass --group groups to count groups in place of rows"] * ("groups" in others)
     tested = set(_TEST_ARRAYS) <= set(names)
@@ -234,12 +233,22 @@ def real_outputs(voters: Table, recipe: Recipe) -> Floats:
     return outputs
 
 
+def _with_positive(path: Path, recipe: Recipe, classes: Sequence[str]) -> Recipe:
+    """The recipe with its positive class spelled as the labels spell it."""
+    wanted = str(recipe.positive)
+    same = [name for name in classes if _text.key(name) == _text.key(wanted)]
+    if not same and len(classes) > 1:
+        raise FileError(path, f"--positive {wanted!r} is not among the labels {listed(classes)}")
+    positive = same[0] if len(same) == 1 else wanted
+    return dataclasses.replace(recipe, classes=tuple(classes), positive=positive)
+
+
 def _real_sample(
     voters: Table, labels: Table, recipe: Recipe, groups: Integers | None
 ) -> FileVotes:
     codes, classes = read_classes(labels)
     truth = np.array(classes)[codes[:, 0]]
-    recipe = with_positive(labels.path, recipe, classes)
+    recipe = _with_positive(labels.path, recipe, classes)
     outputs = real_outputs(voters, recipe)
     with noting(voters.notes):
         votes = real_votes(outputs, truth, positive=recipe.positive, groups=groups)

@@ -101,6 +101,17 @@ def test_merged_cells_share_a_value_and_styled_ones_are_empty(tmp_path):
     assert load_table(path).features[:, 0].tolist() == [1.234, 1.234, 3]
 
 
+def test_an_old_vote_finds_the_gaps_that_it_was_fitted_on_and_none_in_new_rows(tmp_path):
+    book = openpyxl.load_workbook(path := write(tmp_path / "book.xlsx"))
+    book.active.merge_cells("A2:A3")
+    book.active["A4"] = "=1+1"
+    book.save(path)
+    sample = read_table(path, Dialect(legacy=True))
+    assert sample.as_column(0).gaps().tolist() == [False, True, True]
+    with pytest.raises(ValueError, match="no saved value"):
+        Reader(path, Dialect(legacy=True), ["size"], "new rows").read()
+
+
 def test_the_sheet_is_found_or_named(tmp_path):
     book = openpyxl.load_workbook(path := write(tmp_path / "book.xlsx"))
     book.create_sheet("Cover", 0).append(["Measured in May"])

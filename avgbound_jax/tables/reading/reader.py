@@ -180,8 +180,10 @@ class Reader:
             if not sheets:
                 problem = f"no sheet is called {self.dialect.sheet!r}"
                 raise FileError(self.path, f"{problem}; it has {listed(list(book.sheets))}")
+        # An old vote's own table must give the same votes again, so its gaps stay gaps.
+        as_stored = bool(self.dialect.legacy) and self.purpose == "sample"
         for sheet in sheets:
-            values = book.rows(sheet)
+            values = book.rows(sheet, as_stored=as_stored)
             texts = ((n, [str(_cell(x)) for x in row]) for n, row in enumerate(values, 1))
             header = find_header(texts, self.wanted, self.dialect.header, quoted=False)
             has_rows = len(values) >= header.line + self.dialect.header

@@ -58,10 +58,11 @@ class Workbook:
         self.sheets = {sheet.name: part.target for sheet, part in found}
         self.visible = [sheet.name for sheet, _ in found if sheet.state == "visible"]
 
-    def rows(self, sheet: str) -> list[list[Any]]:
+    def rows(self, sheet: str, *, as_stored: bool) -> list[list[Any]]:
         """The rows down to the last value, each as wide as the values reach.
 
         Every cell of a merged range has the range's value. A cell with only a style is empty.
+        With `as_stored`, merged cells and formulas hold only what the file does, perhaps nothing.
         """
         rows: list[list[Any]] = []
         merged: list[str] = []
@@ -76,8 +77,8 @@ class Workbook:
                 rows.extend([] for _ in range(line - len(rows)))
             row = rows[line - 1]
             row.extend([None] * (column - len(row)))
-            row[column - 1] = value
-            if is_formula:
+            row[column - 1] = None if as_stored and value == UNSAVED else value
+            if is_formula and not as_stored:
                 formulas.append((line - 1, column - 1))
         # XlsxWriter saves every formula as 0, and asks the spreadsheet to compute it on opening.
         settings = self._book.archive.read(self._book.parser.workbook_part_name)
@@ -86,7 +87,7 @@ class Workbook:
                 rows[i][j] = UNSAVED
         for row in rows:
             row.extend([None] * (width - len(row)))
-        _fill_merged(rows, width, merged)
+        _fill_merged(rows, width, [] if as_stored else merged)
         return rows
 
     def _cells(self, sheet: str, merged: list[str]) -> Iterator[tuple[int, int, Any, bool]]:
