@@ -95,6 +95,7 @@ def fit(
     optimizer: optax.GradientTransformation | None = None,
     n_steps: int = 4000,
     batch_size: int = 256,
+    start: Normal | None = None,
 ) -> Normal:
     """A Gaussian posterior with a low bound on these rows.
 
@@ -114,6 +115,7 @@ def fit(
             set by the numbers of rows, parameters and steps.
         n_steps: the number of steps. More of them help most where there are many rows.
         batch_size: about how many rows a step reads, each under two draws.
+        start: a posterior to go on from, such as an earlier fit's. None starts near the prior.
 
     Returns:
         Q, with the structure of `prior.mean`, and a deviation for every coordinate.
@@ -128,13 +130,15 @@ def fit(
     True
     """
     prior = normal.checked("prior", prior)
+    if start is not None:
+        start, prior = normal.checked_pair(start, prior)
     if not (optimizer is None or isinstance(optimizer, optax.GradientTransformation)):
         raise TypeError(f"optimizer must be like optax.adam(0.01), got {optimizer!r:.60}")
     n_steps, batch_size = checks.size("n_steps", n_steps), checks.size("batch_size", batch_size)
     inputs, size = checked_inputs(inputs), sum(leaf.size for leaf in jax.tree.leaves(prior.mean))
     reach = min(1.0, math.sqrt(_RADIUS * row_count(inputs) / size))
-    plan = _Plan(optimizer, n_steps, batch_size, reach)
-    state, params = _start(plan, key, prior)
+    plan = _Plan(optimizer, n_steps, batch_size, reach, start is None)
+    state, params = _start(plan, key, prior, start)
     model = checked_model(apply, params, inputs, labels)
     state = repeat(_step, state, n_steps, "Fitting", plan, key, model, prior)
     posterior, sound = _finish(plan, model, prior, state)
@@ -185,6 +189,11 @@ class _Plan:
     n_steps: int
     batch_size: int
     reach: float
+    warms_up: bool
+
+    def warmth(self, done: Array) -> Array:
+        """How much of the warm-up is over, when the fraction `done` of the fit is."""
+        return jnp.minimum(done / _WARM_UP, 1) if self.warms_up else jnp.ones_like(done)
 
     def chosen_optimizer(self) -> optax.GradientTransformation:
         peak = _RATE * self.reach * min(2.0, math.sqrt(2000 / self.n_steps))
@@ -213,11 +222,14 @@ class _State(NamedTuple):
 
 
 @jax.jit
-def _start(plan: _Plan, key: Array, prior: Normal) -> tuple[_State, Params]:
-    """A narrowed prior, moved at random so that a network's hidden units differ, and its mean."""
-    flat = ravel_pytree(prior.mean)[0]
+def _start(plan: _Plan, key: Array, prior: Normal, start: Normal | None) -> tuple[_State, Params]:
+    """The first state and its mean. With no `start`, noise makes the hidden units differ."""
+    flat, scale = (ravel_pytree(part)[0] for part in prior)
     offset = 0.5 * plan.reach * jax.random.normal(key, flat.shape, flat.dtype)
     position = offset, jnp.full_like(flat, -1.5 * plan.reach)
+    if start is not None:
+        mean, std = (ravel_pytree(part)[0] for part in start)
+        position = (mean - flat) / scale, jnp.log(std / scale)
     moments, error = plan.chosen_optimizer().init(position), jnp.full((), 0.5, flat.dtype)
     return _State(position, moments, error, jnp.int32(0)), _posterior(position, prior).mean
 
@@ -240,14 +252,14 @@ def _best_lambda(error: Array, kl: Array, n_rows: int) -> Array:
 
 
 def _smooth_loss(
-    position: tuple[Array, Array], key: Array, done: Array, model: Model, prior: Normal, n_rows: int
+    position: tuple[Array, Array], key: Array, done: Array, model: Model, prior: Normal, plan: _Plan
 ) -> tuple[Array, Array]:
-    """The loss and the error rate on `n_rows` random rows, when a share `done` of the fit is over.
+    """The loss and the error rate on a batch of rows, when the fraction `done` of the fit is over.
 
     A small model gets several pairs of draws, each on its own rows, since its draws cost little.
     """
     (noise_key, row_key), posterior = jax.random.split(key), _posterior(position, prior)
-    n_pairs = max(1, min(4, 20_000 // position[0].size, n_rows))
+    n_pairs = max(1, min(4, 20_000 // position[0].size, n_rows := plan.batch_size))
     # The remainder is a little uneven, which does no harm here, and compiles faster than randint.
     rows = jax.random.bits(row_key, (n_pairs, n_rows // n_pairs), jnp.uint32) % model.n_rows
     std, unravel = ravel_pytree(posterior.std)
@@ -260,7 +272,7 @@ def _smooth_loss(
     first, last = _TEMPERATURES
     log_right = _log_right(scores, labels, first * (last / first) ** done)
     # (1 − pᵃ)/a is cross-entropy as a tends to 0, and 1 − p at a = 1 (Zhang and Sabuncu, 2018).
-    power = jnp.clip(done / _WARM_UP, 0.01, 1)
+    power = jnp.maximum(plan.warmth(done), 0.01)
     error = jnp.mean(scores.argmax(-1).astype(jnp.int32) != labels[None], dtype=std.dtype)
     return -jnp.expm1(power * log_right).mean() / power, error
 
@@ -271,10 +283,10 @@ def _step(
     """One step of the optimiser, in which a gradient that is not finite counts as 0."""
     done, key = index.astype(state.error.dtype) / plan.n_steps, jax.random.fold_in(key, index)
     by_loss, error = jax.grad(_smooth_loss, has_aux=True)(
-        state.position, key, done, model, prior, plan.batch_size
+        state.position, key, done, model, prior, plan
     )
     kl, by_kl = jax.value_and_grad(_standard_kl)(state.position)
-    warm = jnp.minimum(done / _WARM_UP, 1)
+    warm = plan.warmth(done)
     lambda_ = _WARM_LAMBDA ** (1 - warm) * _best_lambda(state.error, kl, model.n_rows) ** warm
     gradient = optax.tree.add_scale(by_loss, 1 / (lambda_ * model.n_rows), by_kl)
     finite = jnp.isfinite(optax.tree.sum(gradient))

@@ -175,3 +175,32 @@ def test_against_the_published_code_on_a_forest(shared):
         table = ab.compare(votes, given["chess.forest"])
     assert table["tandem"].bound == pytest.approx(float(baseline["given_peer"]), abs=1e-4)
     assert table["averaging"].bound == pytest.approx(float(baseline["given_eq23"]), rel=0.01)
+
+
+def test_the_pure_form_gives_the_same_rows_for_any_mask(table):
+    signs, garbage = 2 * PREDICTIONS - 1, np.ones((96, 3), int)
+    padded = np.vstack([signs, garbage]), np.r_[2 * LABELS - 1, 0 * garbage[:, 0]]
+    with jax.enable_x64(True):
+        found = ab.compare_bounds(*padded, Q * 7, prior=P, delta=0.02, mask=np.arange(M + 96) < M)
+    assert found == pytest.approx({row.name: row.bound for row in table}, rel=1e-5)
+
+
+@pytest.mark.slow
+def test_the_pure_form_is_traced_in_float32(table, nans_allowed):
+    def at(outputs, delta):
+        return ab.compare_bounds(outputs, 2 * LABELS - 1, Q, prior=P, delta=delta)
+
+    signs = np.float32(2 * PREDICTIONS - 1)
+    cases = np.stack([signs, signs / 2, signs]), np.float32([0.02, 0.02, 2])
+    found = jax.device_get(jax.jit(jax.vmap(at))(*cases))
+    assert {k: x[0] for k, x in found.items()} == pytest.approx(
+        {row.name: row.bound for row in table}, rel=5e-3
+    )
+    assert all(found[name][1] == 1 for name in HARD)  # These voters are not hard.
+    assert np.isnan([x[2] for x in found.values()]).all()
+
+
+def test_the_pure_form_leaves_out_what_does_not_apply():
+    soft, hard = np.eye(3)[PREDICTIONS], PREDICTIONS
+    for outputs, names in ((soft, ANY), (hard, ANY | HARD)):
+        assert set(jax.eval_shape(lambda x: ab.compare_bounds(x, LABELS, Q, 3), outputs)) == names

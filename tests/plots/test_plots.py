@@ -103,3 +103,25 @@ def test_without_an_axis_each_plot_gets_a_new_figure(cert):
 def test_bad_input_is_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_named_axis_serves_the_plot_and_the_table(ax):
+    results = {"m": np.tile([10, 100], (3, 1)), "bound": RESULTS}
+    plots.sweep("m", results, ax=ax)
+    assert (ax.get_xlabel(), legend(ax)) == ("m", ["bound"])
+    assert ax.lines[0].get_xydata().tolist() == [[10, 3], [100, 4]]
+    frame = ab.results_table(results, by="m").to_frame()
+    assert frame[["m", "mean", "n_seeds"]].to_numpy().tolist() == [[10, 3, 3], [100, 4, 3]]
+    with pytest.raises(ValueError, match="'bound' must have the same values for every seed"):
+        plots.sweep("bound", results, ax=ax)
+    with pytest.raises(ValueError, match="x names 'n'"):
+        plots.sweep("n", results, ax=ax)
+    with pytest.raises(ValueError, match="'kl' must have the labels' shape"):
+        ab.results_table(results | {"kl": np.ones(3)}, by="m")
+
+
+def test_running_bound_draws_the_path_above_the_mean(ax):
+    losses = np.arange(1000) % 10 == 9
+    bounds, means = (line.get_ydata() for line in plots.running_bound(losses, ax=ax).lines)
+    assert (bounds[-1], means[-1]) == pytest.approx((0.139, 0.1), abs=5e-4)
+    assert (bounds > means).all()

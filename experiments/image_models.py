@@ -1,0 +1,122 @@
+"""The models of `images.py`, for grey images of 28 × 28 bytes. Nothing here depends on any row."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import fft
+
+from avgbound_jax.posteriors import Normal
+
+SIDE, N_CLASSES, N_CELLS = 28, 10, 7
+N_DIRECTIONS, N_FILTERS, FILTER_SIDE = 8, 8, 4
+
+
+def smoothing(n_outputs: int, n_inputs: int, width: float) -> np.ndarray:
+    """Gaussian means round evenly spaced points on a line, with the `width` in units of a step."""
+    centres = (np.arange(n_outputs) + 0.5) * n_inputs / n_outputs - 0.5
+    gaps = (np.arange(n_inputs) - centres[:, None]) * n_outputs / n_inputs
+    weights = np.exp(-((gaps / width) ** 2) / 2)
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+def pooling(side: int) -> np.ndarray:
+    """(cells, pixels): from a square image to its means on a coarse grid."""
+    return np.kron(*[smoothing(N_CELLS, side, 0.5)] * 2)
+
+
+def normalised(features: Array, axis: int) -> Array:
+    """Each image's features, centred and of unit length."""
+    centred = features - features.mean(axis, keepdims=True)
+    return centred * jax.lax.rsqrt((centred**2).sum(axis, keepdims=True) + 1e-6)
+
+
+def upright(image: Array) -> Array:
+    """An image moved, sheared and stretched towards fixed moments."""
+    rows, columns = np.mgrid[:SIDE, :SIDE].astype(np.float32) - (SIDE - 1) / 2
+    ink = image / (image.sum() + 1e-6)
+    top, left = (ink * rows).sum(), (ink * columns).sum()
+    height = (ink * (rows - top) ** 2).sum() + 0.1
+    slant = (ink * (rows - top) * (columns - left)).sum() / height
+    width = (ink * (columns - left) ** 2).sum() - slant**2 * height + 0.1
+    down = jnp.sqrt(height / 36) * rows
+    places = [down + top, (width / 16) ** 0.25 * columns + slant * down + left]
+    return jax.scipy.ndimage.map_coordinates(image, [x + (SIDE - 1) / 2 for x in places], 1)
+
+
+def neighbours(images: Array, down: int, right: int) -> tuple[Array, Array]:
+    """The pixels one such step ahead of each pixel, and one behind."""
+    padded = jnp.pad(images, ((0, 0), (2, 2), (2, 2)))
+    ahead, behind = (jnp.roll(padded, (s * down, s * right), (1, 2)) for s in (-1, 1))
+    return ahead[:, 2:-2, 2:-2], behind[:, 2:-2, 2:-2]
+
+
+def edges(images: Array, step: int) -> Array:
+    """(images, directions, rows, columns): the gradient's strength near each direction."""
+    down, right = (
+        jnp.subtract(*neighbours(images, *way))[:, None] for way in ((step, 0), (0, step))
+    )
+    angles = np.linspace(0, 2 * np.pi, N_DIRECTIONS, False, dtype=np.float32)[:, None, None]
+    strength = jnp.sqrt(down**2 + right**2 + 1e-12)
+    return strength * (jax.nn.relu(np.cos(angles) * down + np.sin(angles) * right) / strength) ** 4
+
+
+@jax.jit
+def fixed_features(pixels: Array, straighten: bool) -> Array:
+    """Edges at two scales, ridges, valleys and brightness, pooled, contrast-normalised and rooted."""
+    images = pixels.astype(jnp.float32) / 255
+    images = jnp.sqrt(jax.lax.cond(straighten, jax.vmap(upright), lambda x: x, images))
+    ways = {(1, 0): 1, (0, 1): 1, (1, 1): 1.5, (1, -1): 1.5}
+    bends = jnp.stack([(sum(neighbours(images, *w)) - 2 * images) / n for w, n in ways.items()], 1)
+    blur = smoothing(SIDE, SIDE, 1.0)
+    maps = [edges(images, 1), edges(blur @ images @ blur.T, 2) / 2, 0.3 * images[:, None]]
+    maps += [jax.nn.relu(bends) / 2, jax.nn.relu(-bends) / 2]
+    cells = jnp.hstack([x.reshape(len(x), -1, SIDE**2) @ pooling(SIDE).T for x in maps])
+    cells /= (cells.mean(1, keepdims=True) + 0.05) ** 0.7
+    return normalised(jnp.sqrt(cells).reshape(len(cells), -1), 1)
+
+
+_COSINES = np.kron(*[fft.dct(np.eye(FILTER_SIDE, dtype=np.float32), norm="ortho", axis=0)] * 2)
+
+
+def convolved(filters: Array, pixels: Array) -> Array:
+    """A convolution of stride 2, rectified, pooled and rooted. Filters are in the cosine basis.
+
+    It is a product with patches, since a convolution under `vmap` is slow on a CPU.
+    """
+    pad = FILTER_SIDE // 2 - 1
+    images = jnp.pad(jnp.sqrt(pixels.astype(jnp.float32) / 255), ((0, 0), (pad, pad), (pad, pad)))
+    lines = np.arange(FILTER_SIDE)[:, None] + np.arange(0, SIDE, 2)
+    places = lines[:, None, :, None] * (SIDE + 2 * pad) + lines[None, :, None, :]
+    patches = images.reshape(len(images), -1).T[places.reshape(FILTER_SIDE**2, -1)]
+    maps = jax.nn.relu(jnp.einsum("kf,kpi->fpi", _COSINES.T @ filters, patches))
+    cells = jnp.sqrt(jnp.einsum("cp,fpi->cfi", pooling(SIDE // 2), maps) + 0.01)
+    return normalised(cells.reshape(-1, len(images)), 0).T
+
+
+def filter_prior() -> Normal:
+    """It favours smooth filters, and those that ignore a patch's mean."""
+    stds = 1 / (1 + np.hypot(*np.mgrid[:FILTER_SIDE, :FILTER_SIDE]).ravel())
+    stds[0] /= 5
+    stds = np.tile(stds[:, None] / np.linalg.norm(stds), N_FILTERS).astype(np.float32)
+    return Normal(0 * stds, stds)
+
+
+def dense(layers: Any, pixels: Array) -> Array:
+    """The fully connected network of Pérez-Ortiz et al. (2021), with their scaling of the pixels."""
+    values = (pixels.reshape(len(pixels), -1).astype(jnp.float32) / 255 - 0.1307) / 0.3081
+    for weights, bias in layers[:-1]:
+        values = jax.nn.relu(values @ weights + bias)
+    return values @ layers[-1][0] + layers[-1][1]
+
+
+def dense_prior(key: Array) -> Normal:
+    """Their prior: a deviation of 0.03 round a random start."""
+    shapes = [(SIDE**2, 600), (600, 600), (600, 600), (600, N_CLASSES)]
+    layers = [
+        (jax.random.truncated_normal(each, -2, 2, shape) / shape[0] ** 0.5, jnp.zeros(shape[1]))
+        for each, shape in zip(jax.random.split(key, len(shapes)), shapes, strict=True)
+    ]
+    return Normal(layers, 0.03)

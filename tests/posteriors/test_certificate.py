@@ -1,0 +1,102 @@
+"""The checked certificate of a drawn or annealed network."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import avgbound_jax as ab
+import oracles
+from avgbound_jax import posteriors, risks
+from avgbound_jax.models import certify_network, network_votes
+
+KEY, RNG = jax.random.key(0), np.random.default_rng(0)
+INPUTS = RNG.normal(size=(600, 3)).astype(np.float32)
+LABELS = (INPUTS + 0.2 * RNG.normal(size=INPUTS.shape)).argmax(1)
+POSTERIOR = posteriors.Normal(3 * np.eye(3, dtype="f"), 0.2)
+PRIOR = posteriors.Normal(np.zeros((3, 3), "f"), 1.0)
+
+
+def linear(weights, inputs):
+    return inputs @ weights
+
+
+ROWS = linear, INPUTS, LABELS
+
+
+@pytest.fixture(scope="module")
+def found():
+    return posteriors.drawn_bound(KEY, linear, POSTERIOR, PRIOR, INPUTS, LABELS, 0.01, n_draws=7)
+
+
+def test_it_is_the_pure_bound_and_survives_saving(found, tmp_path):
+    cert = certify_network(found, *ROWS)
+    wrong = (INPUTS @ np.asarray(found.params)).argmax(1) != LABELS
+    nats = float(found.divergence) + np.log(7 * oracles.xi(600) / 0.01)
+    assert cert.bound == pytest.approx(oracles.kl_inverse(wrong.mean(), nats / 600))
+    assert (cert.bound, cert.delta) == (pytest.approx(float(found.bound), rel=1e-5), 0.01)
+    assert "this network errs on at most" in str(cert)
+    assert "the best of 7, are taken as recorded" in str(cert)
+    ab.save_certificate(cert, tmp_path / "network.json")
+    loaded = ab.load_certificate(tmp_path / "network.json")
+    assert loaded == cert
+    ab.verify(loaded, network_votes(linear, found.params, INPUTS, LABELS))
+    ab.verify(
+        loaded, ab.hard_votes(posteriors.predict(linear, found.params, INPUTS)[:, None], LABELS)
+    )
+
+
+def test_verify_recounts_and_recomputes(found):
+    cert, votes = certify_network(found, *ROWS), network_votes(linear, found.params, INPUTS, LABELS)
+    with pytest.raises(ab.VerificationError, match="not the votes it was made for"):
+        ab.verify(cert, network_votes(linear, POSTERIOR.mean, INPUTS, LABELS))
+    for change, reason in (({"divergence": 0.0}, "its bound"), ({"n_trials": 1}, "its share")):
+        edited = dataclasses.replace(cert, evidence=dataclasses.replace(cert.evidence, **change))
+        with pytest.raises(ab.VerificationError, match=reason):
+            ab.verify(edited, votes)
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(600) // 3])
+@pytest.mark.parametrize(
+    "risk", [[risks.class_error(1), risks.false_discovery(2)], [risks.selective_error(0.5)]]
+)
+def test_risks_and_groups_pay_the_divergence(found, risk, groups):
+    options = {"risk": risk, "groups": groups}
+    votes = network_votes(linear, found.params, INPUTS, LABELS, **options)
+    certificates = certify_network(found, *ROWS, **options)
+    for cert, fixed in zip(certificates, ab.certify(votes, risk=risk, delta=0.01), strict=True):
+        assert fixed.bound < cert.bound <= 1
+        assert {part.evidence.divergence for part in cert.parts} == {float(found.divergence)}
+        ab.verify(cert, votes)
+    if groups is None and len(risk) == 2:
+        part, m = certificates[0].parts[0], np.sum(LABELS == 1)
+        nats = float(found.divergence) + np.log(2 * 7 * oracles.xi(m) / 0.01)
+        assert part.bound == pytest.approx(oracles.kl_inverse(part.sample_rate, nats / m))
+
+
+def test_repeated_rows_count_once(found):
+    once, twice = certify_network(found, *ROWS), (np.tile(INPUTS, (2, 1)), np.tile(LABELS, 2))
+    doubled = found._replace(n_rows=jnp.int32(1200))
+    assert certify_network(doubled, linear, *twice).bound == pytest.approx(once.bound)
+    grouped = certify_network(doubled, linear, *twice, groups=np.arange(1200) % 600)
+    assert grouped.bound == pytest.approx(once.bound)
+    assert certify_network(doubled, linear, *twice, waive="copies").bound < once.bound
+
+
+def test_an_annealed_network_says_so(found):
+    cert = certify_network(posteriors.AnnealedBound(*found), *ROWS)
+    assert "annealing run" in str(cert)
+    ab.verify(cert, network_votes(linear, found.params, INPUTS, LABELS))
+
+
+def test_what_is_no_result_for_these_rows_is_refused(found):
+    for bad, message in [
+        (found._replace(params=-found.params), "pass the apply and the rows behind it"),
+        (found._replace(divergence=jnp.inf), "diverged"),
+        (jax.tree.map(lambda x: x[None], found), "found is a batch"),
+        (POSTERIOR, "must come from drawn_bound or anneal"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            certify_network(bad, *ROWS)

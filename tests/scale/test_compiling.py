@@ -1,0 +1,65 @@
+"""Eager calls of many shapes share a few programs, and padding changes no result."""
+
+import collections
+
+import jax
+import numpy as np
+import pytest
+
+import avgbound_jax as ab
+import pools
+
+SHAPES = (300, 12), (500, 20), (600, 35), (1000, 100)
+
+
+@pytest.fixture
+def traces():
+    """How often each function has been traced, and under "programs" how many were compiled."""
+    counts = collections.Counter()
+
+    def listener(event, seconds, fun_name=None, **_):
+        counts[fun_name] += event.endswith("jaxpr_trace_duration")
+        counts["programs"] += event.endswith("jaxpr_to_mlir_module_duration")
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    yield counts
+    jax.monitoring.unregister_event_duration_listener(listener)
+
+
+def signs(shape):
+    said, labels = pools.predictions(0, *shape)
+    return 2 * said - 1, 2 * labels - 1, np.linspace(1, 2, shape[1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda h, y, q: ab.certified_bound(h, y, q, delta=len(h) / 1e5),
+        lambda h, y, _: ab.learn_vote(jax.random.key(len(h)), h, y, method="single_voter"),
+        pytest.param(
+            lambda h, y, _: ab.learn_vote(jax.random.key(0), h, y), marks=pytest.mark.slow
+        ),
+        pytest.param(lambda h, y, q: ab.compare(ab.hard_votes(h, y), q), marks=pytest.mark.slow),
+    ],
+    ids=["certified_bound", "one_voter", "learn_vote", "compare"],
+)
+def test_a_new_shape_is_not_traced_again(call, traces):
+    call(*signs(SHAPES[0]))
+    traces.clear()
+    for shape in SHAPES[1:]:
+        call(*signs(shape))
+    assert +traces == {}
+
+
+def test_the_count_sees_a_new_trace(traces):
+    jax.jit(lambda x: x + 1).lower(1.0)
+    assert traces["programs"] == traces["<lambda>"] == 1
+
+
+def test_a_padded_call_is_the_traced_one_and_works_inside_a_trace():
+    sample = signs(SHAPES[0])
+    eager, closed_over = ab.certified_bound(*sample), jax.jit(lambda: ab.certified_bound(*sample))()
+    np.testing.assert_allclose(eager, closed_over, rtol=1e-4)
+    assert ab.learn_vote(jax.random.key(0), *sample[:2], method="single_voter").weights.shape == (
+        12,
+    )
