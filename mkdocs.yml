@@ -48,6 +48,7 @@ nav:
   - Using it:
       - Tutorial: tutorial.md
       - Which certificate: guide.md
+      - Networks: posteriors.md
       - Risks, groups and thresholds: risks.md
       - Trained models: models.md
       - Tables and the command line: tables.md

@@ -2,6 +2,7 @@
 
 Each seed shuffles a table. Its first rows fix the columns' scales, the next are counted, and any
 that are left only measure the test error. The network has one hidden layer and the prior N(0, I).
+Writes annealing.md.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from jax import Array
 
 import avgbound_jax as ab
 from avgbound_jax import posteriors
+from reports import report
 from tables import read_tables
 
 HIDDEN, SCALING_ROWS = 12, 100
@@ -54,14 +56,16 @@ def trial(
     }
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder of NAME.csv tables")
     parser.add_argument("--tables", nargs="+")
     parser.add_argument("--rows", type=int, default=2000, help="the most rows to count")
     parser.add_argument("--steps", type=int, default=40_000)
     parser.add_argument("--seeds", type=int, default=5)
-    args = parser.parse_args()
+    parser.add_argument("--out", type=Path, default=Path("results"))
+    args = parser.parse_args(arguments)
+    ab.use_compilation_cache()
     if min(args.rows, args.steps, args.seeds) < 1:
         parser.error("--rows, --steps and --seeds must be 1 or more")
     tables = read_tables(args.data, args.tables)
@@ -76,10 +80,11 @@ def main() -> None:
         n_rows = min(args.rows, (len(table) - SCALING_ROWS) * 4 // 5)
         one = functools.partial(trial, n_classes=len(classes), n_rows=n_rows, n_steps=args.steps)
         results[name] = ab.sweep(one, keys, args=(inputs, labels), chunk_size=1)
-        print(name, np.round(results[name]["annealed"], 3), flush=True)
-    print(ab.results_table(results, levels="table"))
     ratios = np.array([result["ratio"] for result in results.values()])
-    print(f"annealed / drawn, geometric mean: {np.exp(np.log(ratios).mean()):.3f}")
+    columns = ["drawn", "annealed", "ratio", "sample error", "test error", "divergence"]
+    table = ab.results_table(results, levels="table", columns=columns)
+    heading = f"Annealed over drawn has the geometric mean {np.exp(np.log(ratios).mean()):.3f}"
+    report(args.out / "annealing.md", "Annealing", __file__, {heading: table})
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ from sklearn.ensemble import AdaBoostClassifier
 
 import avgbound_jax as ab
 import baselines
+import image_models
+from avgbound_jax import posteriors
 from cases import read_cases
 from reports import write_page
 from timing import Timing, compiled, hosted, swept, timed
@@ -27,7 +29,7 @@ KEY = jax.random.key(0)
 ASIDE = 0.1  # The fraction of the rows that places the cuts.
 N_CUTS = 10
 HEADER = "| work | time | compiling | memory | baseline | speed-up | check |\n" + "|---" * 7 + "|"
-SCALED = "¹ A part was timed and scaled: one seed, or 2% of the pairs."
+SCALED = "¹ A part was timed and scaled: one seed, 2% of the pairs, or three passes."
 
 
 def row(work: str, ours: Timing, baseline: str = "", seconds: float = 0, check: str = "") -> str:
@@ -178,6 +180,45 @@ def grid() -> Iterator[str]:
     yield row("", ours, "a matrix product of that size", timed(lambda: margins @ table).seconds)
 
 
+def sampling() -> Iterator[str]:
+    """Pérez-Ortiz et al. (2021) score 150,000 draws on every row, and take their kl bound.
+
+    The rows are noise, labelled by the posterior's mean. Its width gives a Gibbs risk like theirs.
+    """
+    prior, n_passes = image_models.dense_prior(KEY), 150_000
+    pixels = jax.random.bits(KEY, (60_000, 28, 28), np.uint8)
+    labels = posteriors.predict(image_models.dense, prior.mean, pixels)
+    problem = image_models.dense, prior._replace(std=0.003), prior, pixels, labels
+    posteriors.gibbs_bound(KEY, *problem, n_draws=1)  # This compiles it.
+    ours = timed(lambda: posteriors.gibbs_bound(KEY, *problem, 0.035, sampling_delta=0.01), 1)
+    one_pass = compiled(
+        lambda w, x: image_models.dense(w, x).argmax(1), prior.mean, pixels, repeats=3
+    )
+    risk, added = ours.result.error, ours.result.error_limit - ours.result.error
+    theirs = ab.kl_inverse(risk, np.log(2 / 0.01) / n_passes) - risk
+    check = agreed(f"at a risk of {risk:.2f}, added over theirs", added / theirs, 1)
+    work = "`gibbs_bound`: a dense network of 1.2 million parameters, 60,000 rows"
+    yield row(work, ours, "150,000 passes¹", n_passes * one_pass.seconds, check)
+
+
+def first_calls() -> Iterator[str]:
+    """Eager calls on five shapes in turn. This part runs first, while nothing is compiled yet."""
+    shapes = (500, 20), (600, 30), (1000, 50), (2000, 80), (3000, 100)
+    samples = [(2 * h - 1, 2 * y - 1, q) for h, y, q in (made_up(*shape) for shape in shapes)]
+    calls: dict[str, Callable[..., Any]] = {
+        "certified_bound": ab.certified_bound,
+        "learn_vote": lambda outputs, labels, _: ab.learn_vote(KEY, outputs, labels),
+        "compare": lambda outputs, labels, q: ab.compare(ab.hard_votes(outputs, labels), q),
+    }
+    for name, call in calls.items():
+        for work, some in (
+            ("500 × 20", samples[:1]),
+            ("four more shapes to 3,000 × 100", samples[1:]),
+        ):
+            run = functools.partial(lambda f, each: [f(*sample) for sample in each], call, some)
+            yield row(f"eager `{name}`: {work}", swept(run, 2))
+
+
 def made_up(n_rows: int, n_voters: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Int8 predictions that are each right 55% of the time, their labels, and weights."""
     rng = np.random.default_rng(0)
@@ -215,6 +256,7 @@ def scaling() -> Iterator[str]:
 
 def main() -> None:
     parts: dict[str, Callable[[], Iterator[str]]] = {
+        "first": first_calls,
         "stumps": stumps,
         "learning": learning,
         "boosting": boosting,
@@ -223,6 +265,7 @@ def main() -> None:
         "tandem": lambda: tandem(options.cases),
         "inverse": inverse,
         "scaling": scaling,
+        "sampling": sampling,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=Path, help="a benchmark folder, for the row on tandem")

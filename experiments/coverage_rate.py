@@ -50,6 +50,7 @@ def main() -> None:
     parser.add_argument("--delta", type=float, default=0.05)
     parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args()
+    ab.use_compilation_cache()
     right = population()
     everyone = ab.hard_votes(right, np.ones(len(right), bool))
 

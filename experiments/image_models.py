@@ -64,15 +64,18 @@ def edges(images: Array, step: int) -> Array:
 
 
 @jax.jit
-def fixed_features(pixels: Array, straighten: bool) -> Array:
-    """Edges at two scales, ridges, valleys and brightness, pooled, contrast-normalised and rooted."""
+def fixed_features(pixels: Array, as_strokes: bool) -> Array:
+    """Edges at two scales, ridges, valleys and brightness: pooled, evened in contrast and rooted.
+
+    An image that is taken as strokes is first set upright. Otherwise its dark tones are raised.
+    """
     images = pixels.astype(jnp.float32) / 255
-    images = jnp.sqrt(jax.lax.cond(straighten, jax.vmap(upright), lambda x: x, images))
+    images = jax.lax.cond(as_strokes, jax.vmap(upright), jnp.sqrt, images)
     ways = {(1, 0): 1, (0, 1): 1, (1, 1): 1.5, (1, -1): 1.5}
     bends = jnp.stack([(sum(neighbours(images, *w)) - 2 * images) / n for w, n in ways.items()], 1)
     blur = smoothing(SIDE, SIDE, 1.0)
     maps = [edges(images, 1), edges(blur @ images @ blur.T, 2) / 2, 0.3 * images[:, None]]
-    maps += [jax.nn.relu(bends) / 2, jax.nn.relu(-bends) / 2]
+    maps += [jax.nn.relu(sign * bends) * jnp.where(as_strokes, 0.25, 0.5) for sign in (1, -1)]
     cells = jnp.hstack([x.reshape(len(x), -1, SIDE**2) @ pooling(SIDE).T for x in maps])
     cells /= (cells.mean(1, keepdims=True) + 0.05) ** 0.7
     return normalised(jnp.sqrt(cells).reshape(len(cells), -1), 1)
@@ -105,7 +108,7 @@ def filter_prior() -> Normal:
 
 
 def dense(layers: Any, pixels: Array) -> Array:
-    """The fully connected network of Pérez-Ortiz et al. (2021), with their scaling of the pixels."""
+    """The dense network of Pérez-Ortiz et al. (2021), with their scaling of the pixels."""
     values = (pixels.reshape(len(pixels), -1).astype(jnp.float32) / 255 - 0.1307) / 0.3081
     for weights, bias in layers[:-1]:
         values = jax.nn.relu(values @ weights + bias)

@@ -28,7 +28,7 @@ from reports import numbered_keys, report
 
 DELTA = 0.05
 DESIGN_BITS = 64  # The models were designed on the training rows. This pays for every choice.
-STEPS = {"linear": 12_000, "convolutions": 12_000, "dense": 3000}
+STEPS = {"linear": 8000, "convolutions": 8000, "dense": 3000}
 PUBLISHED = {
     "mnist": {
         "Lotfi et al. (2022), deterministic": 0.116,
@@ -147,16 +147,16 @@ def identity(_: Any, features: Array) -> Array:
 NOTHING = Normal((), ())
 
 
-def with_features(rows: Rows, straighten: bool) -> Rows:
+def with_features(rows: Rows, as_strokes: bool) -> Rows:
     blocks = np.split(rows[0], range(500, len(rows[0]), 500))
-    return jnp.vstack([models.fixed_features(block, straighten) for block in blocks]), rows[1]
+    return jnp.vstack([models.fixed_features(block, as_strokes) for block in blocks]), rows[1]
 
 
-def straightening_helps(key: Array, train: Rows) -> bool:
+def strokes_do_better(key: Array, train: Rows) -> bool:
     """By short fits on some training rows. This choice is one of the design's bits."""
 
-    def objective(straighten: bool) -> Array:
-        rows = with_features((train[0][:10_000], train[1][:10_000]), straighten)
+    def objective(as_strokes: bool) -> Array:
+        rows = with_features((train[0][:10_000], train[1][:10_000]), as_strokes)
         prior = Normal(jnp.zeros((rows[0].shape[1], N_CLASSES)), 1.0)
         posterior = posteriors.fit(key, linear, prior, *rows, n_steps=400)
         return posteriors.objective(key, linear, posterior, prior, *rows)
@@ -174,20 +174,20 @@ def drawn_trial(key: Array, train: Rows, test: Rows, model: str, n_steps: int) -
     features: Features = models.convolved
     first = models.filter_prior()
     if model == "linear":
-        straighten = straightening_helps(design_key, train)
-        train, test = (with_features(rows, straighten) for rows in (train, test))
+        as_strokes = strokes_do_better(design_key, train)
+        train, test = (with_features(rows, as_strokes) for rows in (train, test))
         features, first = identity, NOTHING
-    steps = [n_steps // 12 + 1, n_steps // 6 + 1, n_steps]
+    steps = [n_steps // 8 + 1, n_steps // 8 + 1, n_steps]
     apply, posterior, prior = fitted(fit_key, features, first, train, steps)
     delta = DELTA / 2**DESIGN_BITS
-    found = posteriors.drawn_bound(key, apply, posterior, prior, *train, delta, n_draws=20)
+    found = posteriors.drawn_bound(key, apply, posterior, prior, *train, delta, n_draws=10)
     return {
         "bound": found.bound,
         "sample error": found.error,
         "divergence": found.divergence,
         "test error": np.mean(posteriors.predict(apply, found.params, test[0]) != test[1]),
         "seconds": time.perf_counter() - start,
-        "hold-out": holdout(holdout_key, apply, prior, train, n_steps // 4 + 1),
+        "hold-out": holdout(holdout_key, apply, prior, train, n_steps // 3 + 1),
     }
 
 

@@ -82,6 +82,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--out", type=Path, default=Path("results"))
     args = parser.parse_args()
+    ab.use_compilation_cache()
     if args.seeds < 1:
         parser.error("--seeds must be 1 or more")
     tables = read_tables(args.data, args.tables)

@@ -227,6 +227,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--max-rows", type=int, default=1000, help="the most training rows")
     parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args(arguments)
+    ab.use_compilation_cache()
     if min(options.seeds, options.max_rows) < 1:
         parser.error("--seeds and --max-rows must be 1 or more")
     tables = read_tables(options.data, options.tables)

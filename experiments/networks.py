@@ -196,6 +196,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--batch", type=int, default=128, help="rows a step; 0 is all of them")
     parser.add_argument("--trace", action="store_true", help="show the first steps instead")
     options = parser.parse_args(arguments)
+    ab.use_compilation_cache()
     if min(options.seeds, options.steps) < 1 or options.batch < 0 or not 0 < options.rate < np.inf:
         parser.error("--seeds, --steps and --rate must be positive, and --batch 0 or more")
     tables = read_tables(options.data, options.tables)

@@ -42,6 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--voters", type=int, default=10_000)
     parser.add_argument("--max-rows", type=int, default=10_000, help="where the bounds stop")
     options = parser.parse_args(arguments)
+    ab.use_compilation_cache()
     if min(options.seeds, options.bound_seeds, options.voters) < 1 or options.max_rows < 10:
         parser.error("seeds and voters must be 1 or more, and --max-rows 10 or more")
     options.out.mkdir(parents=True, exist_ok=True)

@@ -75,6 +75,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--out", type=Path, default=Path("results/published"))
     args = parser.parse_args()
+    ab.use_compilation_cache()
     if args.seeds < 1:
         parser.error("--seeds must be 1 or more")
     published = read_published(args.folder)

@@ -66,6 +66,7 @@ def lowest(form: Form, margins: np.ndarray, weights: np.ndarray) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", type=Path, metavar="CASE")
+    ab.use_compilation_cache()
     with np.load(parser.parse_args().case) as case:
         if "heldout" in case:
             parser.error("margin bounds do not hold for bagged voters")

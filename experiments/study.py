@@ -65,6 +65,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=10, help="splits a table")
     parser.add_argument("--max-rows", type=int, default=5000, help="larger tables are sampled")
     options = parser.parse_args()
+    ab.use_compilation_cache()
     tables = {name: prepare(*x, options.max_rows) for name, x in load_tables(options.data).items()}
     fewest_rows = min((len(table.labels) for table in tables.values()), default=0)
     if options.seeds < 1 or fewest_rows < FEWEST_ROWS:

@@ -111,6 +111,7 @@ def main() -> None:
     parser.add_argument("--prior-fraction", type=float, default=0.3)
     parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args()
+    ab.use_compilation_cache()
     if options.keys < 1:
         parser.error("--keys must be 1 or more")
     cases, path = read_cases(options.folder), options.out / f"tightness_{options.part}.md"

@@ -26,13 +26,13 @@ def timed(run: Callable[[], Any], repeats: int = 3) -> Timing:
     return Timing(result, min(seconds))
 
 
-def compiled(function: Callable[..., Any], *arguments: Any) -> Timing:
+def compiled(function: Callable[..., Any], *arguments: Any, repeats: int = 7) -> Timing:
     """For a pure function. Its memory is what XLA plans for temporaries and results."""
     arguments = jax.block_until_ready(jax.device_put(arguments))
     program = timed(lambda: jax.jit(function).lower(*arguments).compile(), 1)
     plan = program.result.memory_analysis()
     size = (plan.temp_size_in_bytes + plan.output_size_in_bytes) / 1e6
-    warm = timed(lambda: program.result(*arguments), 7)
+    warm = timed(lambda: program.result(*arguments), repeats)
     return Timing(warm.result, warm.seconds, program.seconds, size)
 
 

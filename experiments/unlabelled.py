@@ -63,6 +63,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args(arguments)
+    ab.use_compilation_cache()
     if options.seeds < 1:
         parser.error("--seeds must be 1 or more")
     # Different rows often give the same stumps' outputs, and some tables repeat rows.

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 os.environ.pop("TQDM_DISABLE", None)  # Some tests look for progress bars.
+os.environ["AVGBOUND_CACHE"] = "0"  # No test may write to the user's cache folder.
 
 # Tests compile much and compute little. XLA's older code generator compiles faster, but XLA aborts
 # on a flag that it does not know, so only a release known to have it gets it.

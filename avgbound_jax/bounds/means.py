@@ -210,6 +210,7 @@ _BETS = 0.5 ** np.arange(8)
 _SHARES = np.array([1 / 2] + 7 * [1 / 14])
 
 
+@shard_by_shard
 def betting_bound(losses: ArrayLike, delta: ArrayLike = 0.05) -> Array:
     """An upper limit on the common mean of independent losses in [0, 1].
 

@@ -34,6 +34,7 @@ from avgbound_jax.posteriors.model import Apply, Model, PyTree, checked_model, r
 from avgbound_jax.posteriors.normal import Normal, Params
 from avgbound_jax.posteriors.statements import AnnealedBound
 from avgbound_jax.primitives import checks
+from avgbound_jax.primitives.batching import shard_by_shard
 from avgbound_jax.primitives.divergences import kl_inverse
 
 _PILOT_TAG, _RUN_TAG = 0x70696C6F, 0x616E6E65
@@ -47,6 +48,7 @@ _FRICTION, _MOST_ANGLE, _MOST_KICK = 3.0, 0.5, 4.0
 _WASTE = 5e-5
 
 
+@shard_by_shard
 def anneal(
     key: Array,
     apply: Apply,

@@ -38,6 +38,7 @@ from avgbound_jax.posteriors.model import (
 from avgbound_jax.posteriors.normal import Normal, Params
 from avgbound_jax.posteriors.statements import DrawnBound, GibbsBound, VoteBound
 from avgbound_jax.primitives import checks
+from avgbound_jax.primitives.batching import shard_by_shard
 from avgbound_jax.primitives.checks import is_traced
 from avgbound_jax.primitives.divergences import kl_inverse, log_xi
 
@@ -45,6 +46,7 @@ from avgbound_jax.primitives.divergences import kl_inverse, log_xi
 _DRAWN_TAG, _SAMPLING_TAG = 0x64726177, 0x756E6974
 
 
+@shard_by_shard
 def drawn_bound(
     key: Array,
     apply: Apply,
@@ -164,6 +166,7 @@ def _draw(
     return better(best, params, ratio + rounding, model, nats)
 
 
+@shard_by_shard
 def gibbs_bound(
     key: Array,
     apply: Apply,
@@ -205,6 +208,7 @@ def gibbs_bound(
     return GibbsBound(bound[0], found.loss[0], found.limit[0], found.kl, found.delta, found.n_rows)
 
 
+@shard_by_shard
 def vote_bound(
     key: Array,
     apply: Apply,
@@ -349,6 +353,7 @@ def _mean_and_limit(counts: Array, log_deltas: Array) -> tuple[Array, Array]:
     return jnp.matmul(counts, losses, precision="highest") / counts.sum(1), limits
 
 
+@shard_by_shard
 def predict(apply: Apply, params: Params, inputs: PyTree) -> Array:
     """The classes that one model gives, exactly as the bounds count them.
 
@@ -376,6 +381,7 @@ def scores(apply: Apply, params: Params, inputs: PyTree) -> Array:
     return by_row(functools.partial(row_scores, apply, params), inputs)
 
 
+@shard_by_shard
 def gibbs_predict(key: Array, apply: Apply, posterior: Normal, inputs: PyTree) -> Array:
     """The Gibbs classifier's classes: as `predict`, with a fresh draw for each row."""
     posterior = normal.checked("posterior", posterior)
@@ -393,6 +399,7 @@ def _predict_row(
     return classes.at[index].set(top_class(apply, params, row)[0])
 
 
+@shard_by_shard
 def vote_predict(
     key: Array, apply: Apply, posterior: Normal, inputs: PyTree, *, n_draws: int = 1001
 ) -> Array:

@@ -29,6 +29,7 @@ from avgbound_jax.posteriors.model import (
 )
 from avgbound_jax.posteriors.normal import Normal, Params
 from avgbound_jax.primitives import checks
+from avgbound_jax.primitives.batching import shard_by_shard
 from avgbound_jax.primitives.checks import is_traced
 from avgbound_jax.primitives.divergences import kl_inverse, log_xi
 
@@ -85,6 +86,7 @@ def objective(
     return model.or_nan(kl_inverse(loss, budget))
 
 
+@shard_by_shard
 def fit(
     key: Array,
     apply: Apply,

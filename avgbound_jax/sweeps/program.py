@@ -16,6 +16,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.checks import is_traced
+from avgbound_jax.primitives.compiling import QUICK_OPTIONS, is_staged
 from avgbound_jax.primitives.linalg import without_batches
 from avgbound_jax.sweeps.checkpoint import fingerprint, is_key, library_digest, plain
 
@@ -182,6 +183,7 @@ class Program:
         mapped = loop if in_turn else jax.vmap(self.one, (0, None))
         self.local = jax.jit(without_batches(mapped) if self.device.platform == "cpu" else mapped)
         self.run = self.local if mesh is None else jax.jit(_spread(self.local, mesh))
+        self.outermost = jax.jit(self.run, compiler_options=QUICK_OPTIONS)
         self.n_devices = 1 if mesh is None else mesh.size
 
     def chunk_size(self, seeds: Any, args: tuple, most: int, workers: int = 1) -> int:
@@ -204,10 +206,11 @@ class Program:
             closed = jax.make_jaxpr(self.run)(batch, args)
             workers = 1 if is_traced(closed.consts) else chunks_at_once(closed.jaxpr, workers)
         if workers == 1:
-            return lambda seeds: jax.device_get(self.run(seeds, args)), 1
+            program = self.run if is_staged() else self.outermost
+            return lambda seeds: jax.device_get(program(seeds, args)), 1
         # JAX's settings belong to a thread, so the program is compiled in the caller's.
         placed, x64 = jax.device_put(args), jax.config.read("jax_enable_x64")
-        compiled = self.run.lower(batch, placed).compile()
+        compiled = self.outermost.lower(batch, placed).compile()
 
         def run(seeds: Any) -> Any:
             with jax.enable_x64(x64):

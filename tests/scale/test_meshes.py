@@ -57,6 +57,8 @@ def test_four_devices(tmp_path):
     expected = ab.sweep(worker.certified_trial, worker.seeds(4))
     assert len(np.unique(expected, axis=0)) > 1
     np.testing.assert_allclose(found["sharded seeds"], expected, rtol=1e-4)
+    expected = ab.sweep(worker.posterior_trial, worker.seeds(4))
+    np.testing.assert_allclose(found["sharded posterior"], expected, rtol=1e-3)
     # Rounding may send the search to another vote, which is about as good.
     expected = ab.sweep(worker.learned_trial, worker.seeds(4))
     np.testing.assert_allclose(found["sharded learner"], expected, rtol=0.03)

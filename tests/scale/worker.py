@@ -12,6 +12,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import avgbound_jax as ab
+from avgbound_jax import posteriors
 
 RNG = np.random.default_rng(0)
 LABELS = RNG.choice(np.float32([-1, 1]), 400)
@@ -76,6 +77,28 @@ def learned_trial(key):
     return ab.learn_vote(key, *ab.toy_problem(key, 48, 8)).bound
 
 
+def posterior_trial(key):
+    inputs, labels = ab.toy_problem(key, 48, 3)
+    prior, rows = posteriors.Normal(np.zeros((3, 2), "f"), 1.0), (inputs * 1.0, labels > 0)
+    posterior = posteriors.fit(key, linear, prior, *rows, n_steps=5)
+    problem = key, linear, posterior, prior, *rows
+    return [
+        posteriors.objective(*problem),
+        posteriors.drawn_bound(*problem, n_draws=2).bound,
+        posteriors.gibbs_bound(*problem, n_draws=20, rows_per_draw=8).bound,
+        posteriors.vote_bound(*problem, n_tuples=20, rows_per_draw=8).loss,
+        posteriors.anneal(key, linear, prior, *rows, n_steps=2).n_rows,
+        posteriors.vote_predict(key, linear, posterior, rows[0], n_draws=3).sum(),
+        ab.running_bound(labels > 0)[-1],
+        ab.betting_bound(labels > 0),
+        ab.compare_bounds(inputs, labels, None)["tandem"],
+    ]
+
+
+def linear(weights, inputs):
+    return inputs @ weights
+
+
 def seeds(n_seeds):
     return jax.random.split(jax.random.key(0), 8)[:n_seeds]
 
@@ -108,6 +131,7 @@ def one_process():
     results |= eagerly(explicit)
     results["sharded seeds"] = jax.jit(jax.vmap(certified_trial))(shard(explicit, seeds(4)))
     results["sharded learner"] = jax.jit(jax.vmap(learned_trial))(shard(explicit, seeds(4)))
+    results["sharded posterior"] = jax.jit(jax.vmap(posterior_trial))(shard(explicit, seeds(4)))
     with jax.set_mesh(explicit):
         rows = jax.jit(over_rows)(*shard(explicit, ROWS))
         results |= {f"explicit {name}": x for name, x in rows.items()}

@@ -1,0 +1,92 @@
+"""The experiments on images, judges and annealing, on small made-up data."""
+
+import gzip
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import annealing
+import images
+import judges
+from avgbound_jax import posteriors
+
+RNG = np.random.default_rng(0)
+LABELS = RNG.integers(3, size=600).astype(np.uint8)
+BARS = np.arange(28)[:, None] // 9 == LABELS[:, None, None]
+PIXELS = (RNG.integers(60, size=(600, 28, 28)) + 190 * BARS).astype(np.uint8)
+
+
+@pytest.fixture
+def archive(tmp_path):
+    np.savez(
+        tmp_path / "bars.npz",
+        x_train=PIXELS,
+        y_train=LABELS,
+        x_test=PIXELS[:50],
+        y_test=LABELS[:50],
+    )
+    return tmp_path / "bars.npz"
+
+
+def test_idx_files_give_the_rows_of_an_npz(archive, tmp_path):
+    for name, array in [("images-idx3", PIXELS), ("labels-idx1", LABELS)]:
+        for part, rows, pack in [("train", array, gzip.compress), ("t10k", array[:50], bytes)]:
+            header = bytes([0, 0, 8, rows.ndim]) + np.array(rows.shape, ">u4").tobytes()
+            (tmp_path / f"{part}-{name}-ubyte").write_bytes(pack(header + rows.tobytes()))
+    np.testing.assert_equal(images.read_rows(tmp_path), images.read_rows(archive))
+
+
+def test_bad_data_is_named(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        images.main([str(tmp_path)])
+    assert "no file named train-images" in capsys.readouterr().err
+
+
+def test_turning_the_axes_keeps_the_classifier_and_the_prior():
+    inputs, mean = RNG.normal(size=(200, 4)).astype("f"), RNG.normal(size=(4, 10)).astype("f")
+    axes = images.Axes(np.eye(4, dtype="f"), np.eye(10, dtype="f"))
+    before = posteriors.Normal({"first": (), "last": mean}, {"first": (), "last": 0 * mean + 0.5})
+    turned, after = axes.turned(images.identity, before, jax.numpy.asarray(inputs))
+    np.testing.assert_allclose(
+        turned.scores(images.identity, after.mean, inputs), inputs @ mean, atol=1e-4
+    )
+    for matrix in turned:
+        np.testing.assert_allclose(matrix @ matrix.T, np.eye(len(matrix)), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_linear_model_is_certified(archive, tmp_path):
+    images.main([str(archive), "--seeds=1", "--steps=400", f"--out={tmp_path}"])
+    cells = (tmp_path / "images_bars_linear.md").read_text("utf-8").splitlines()[-1].split("|")
+    bound, holdout, sample_error = map(float, cells[2:5])
+    assert sample_error < holdout < bound < 0.4
+
+
+def test_the_other_models_give_ten_scores():
+    models, key = images.models, jax.random.key(0)
+    assert models.dense(models.dense_prior(key).mean, PIXELS[:2]).shape == (2, 10)
+    features = models.convolved(posteriors.sample(key, models.filter_prior()), PIXELS[:2])
+    np.testing.assert_allclose(np.linalg.norm(features, axis=1), 1, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_good_judge_is_found(tmp_path, capsys):
+    labels = RNG.integers(1, 3, size=300)
+    said = np.where(
+        RNG.random((300, 5)) < [0.02, 0.5, 0.5, 0.5, 0.5], 3 - labels[:, None], labels[:, None]
+    )
+    np.savez(tmp_path / "votes.npz", votes=said, labels=labels, subset=["Natural", "Manual"] * 150)
+    judges.main([str(tmp_path / "votes.npz"), f"--out={tmp_path}"])
+    plain, best = (line.split() for line in capsys.readouterr().out.splitlines()[3:5])
+    assert float(best[-2]) < 0.1 < float(plain[-2])
+
+
+@pytest.mark.slow
+def test_annealing_reports_both_bounds(tmp_path):
+    table = pd.DataFrame(RNG.normal(size=(600, 2)), columns=["a", "b"]).eval("label = a > b")
+    table.to_csv(tmp_path / "plane.csv", index=False)
+    annealing.main([f"--data={tmp_path}", "--steps=500", "--seeds=1", f"--out={tmp_path}"])
+    cells = (tmp_path / "annealing.md").read_text("utf-8").splitlines()[-1].split("|")
+    assert max(map(float, cells[2:4])) < 0.2
