@@ -1,7 +1,7 @@
 """Certificates for votes of language models that judge which of two answers is better.
 
-The file is an npz with `votes` (pairs, judges), `labels` and each pair's `subset`. A vote of 0 could
-not be parsed, and abstains. Each row of the result spends the whole δ. Writes judges.md.
+The file is an npz with `votes` (pairs, judges), `labels` and each pair's `subset`. A vote of 0
+could not be parsed, and abstains. Each row of the result spends the whole δ. Writes judges.md.
 """
 
 import argparse

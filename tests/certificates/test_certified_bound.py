@@ -51,7 +51,7 @@ def test_a_method_with_a_share_and_no_pure_form_is_an_error(monkeypatch):
 @pytest.mark.parametrize("kind", ["real", "many", pytest.param("soft", marks=pytest.mark.slow)])
 def test_it_is_certify_in_float64(kind):
     votes, methods = pools.votes(kind), set()
-    for name, weights in VOTES.items():
+    for weights in VOTES.values():
         for prior, delta in ((None, 0.05), (np.arange(1.0, 13), 1e-4)):
             cert = ab.certify(votes, weights, prior=prior, delta=delta)
             found = pure(votes, weights, prior=prior, delta=delta)
