@@ -183,7 +183,7 @@ def main() -> None:
         arguments.out.write_text(
             "# The mixed vote, table by table\n\n`experiments/raw_tables.py` writes this page. "
             f"Figures are means ± standard deviations over {arguments.seeds} seeds,\n"
-            "and [the mixed vote's page](../mixed.md#figures) has the method.\n\n"
+            "and [the measurements](../measurements.md#the-mixed-vote) have the method.\n\n"
             f"{table.to_markdown().strip()}\n\n{summary(results)}\n",
             encoding="utf-8",
         )

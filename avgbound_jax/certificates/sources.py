@@ -1,4 +1,4 @@
-"""Sources of rows on which a wrong bound fails, and the search among them. See docs/checking.md.
+"""Sources of rows on which a wrong bound fails, and the search among them. See docs/tutorial.md.
 
 A committee is a set of hard voters whose vote errs on its bad rows and on no others. The prior is
 uniform over committees, whose bad rows are independent. The learner takes the committee with the

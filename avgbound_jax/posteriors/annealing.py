@@ -1,7 +1,7 @@
 """A sampler that moves from the prior towards the optimal posterior, and certifies where it ends.
 
 The run is Hamiltonian dynamics with friction, in units of the prior's deviations. Its bound needs
-three things of each step, whether or not the run has mixed (see docs/posteriors.md):
+three things of each step, whether or not the run has mixed (see docs/bounds.md):
 
 - the refreshment is reversible for a standard normal velocity;
 - the rest keeps volume, as a kick does whose force depends on the position alone;

@@ -1,6 +1,6 @@
 """Three classifiers that a posterior gives, each with its bound and a way to predict.
 
-They are one drawn model, the Gibbs classifier and the Bayes classifier. docs/posteriors.md has the
+They are one drawn model, the Gibbs classifier and the Bayes classifier. docs/bounds.md has the
 arguments. The posterior may depend on the rows in any way, but not on the draws that are made here,
 so each bound folds a tag of its own into the caller's key.
 """
