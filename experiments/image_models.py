@@ -1,4 +1,4 @@
-"""The models of `images.py`, for grey images of 28 × 28 bytes. Nothing here depends on any row."""
+"""The models of `images.py`, for grey images of 28 × 28 bytes."""
 
 from typing import Any
 
@@ -108,7 +108,10 @@ def filter_prior() -> Normal:
 
 
 def dense(layers: Any, pixels: Array) -> Array:
-    """The dense network of Pérez-Ortiz et al. (2021), with their scaling of the pixels."""
+    """The dense network of Pérez-Ortiz et al. (2021), with their scaling of the pixels.
+
+    That scaling is by MNIST's own mean and deviation, for which their protocol pays nothing.
+    """
     values = (pixels.reshape(len(pixels), -1).astype(jnp.float32) / 255 - 0.1307) / 0.3081
     for weights, bias in layers[:-1]:
         values = jax.nn.relu(values @ weights + bias)

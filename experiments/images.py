@@ -27,8 +27,10 @@ from image_models import N_CLASSES
 from reports import numbered_keys, report
 
 DELTA = 0.05
-DESIGN_BITS = 64  # The models were designed on the training rows. This pays for every choice.
-STEPS = {"linear": 8000, "convolutions": 8000, "dense": 3000}
+# The models were designed with the training rows in view. Their two dozen settings are each one of
+# a few round values, so this many bits name any design that might have been reached.
+DESIGN_BITS = 64
+STEPS = {"linear": 20_000, "convolutions": 8000, "dense": 3000}
 PUBLISHED = {
     "mnist": {
         "Lotfi et al. (2022), deterministic": 0.116,
@@ -81,6 +83,9 @@ class Axes(NamedTuple):
         weights = self.features @ (params["last"] @ self.classes.T)
         return features(params["first"], inputs) @ weights
 
+    def on_turned_rows(self, params: Any, turned: Array) -> Array:
+        return turned @ (params["last"] @ self.classes.T)
+
     def turned(self, features: Features, posterior: Normal, inputs: Array) -> tuple["Axes", Normal]:
         """The axes along which the loss bends most and least, and the posterior moved onto them."""
         (mean, std), sample = posterior, inputs[:30_000]
@@ -111,13 +116,23 @@ def fitted(
         if posterior is not None:
             axes, posterior = axes.turned(features, posterior, rows[0])
         apply = functools.partial(axes.scores, features)
-        posterior = posteriors.fit(each, apply, prior, *rows, n_steps=n_steps, start=posterior)
+        problem = apply, prior, *rows
+        if features is identity:  # Turning the rows once is quicker than the weights at each step.
+            problem = axes.on_turned_rows, prior, rows[0] @ axes.features, rows[1]
+        posterior = posteriors.fit(each, *problem, n_steps=n_steps, start=posterior)
     assert posterior is not None
     return apply, posterior, prior
 
 
-def holdout(key: Array, apply: Any, prior: Normal, rows: Rows, n_steps: int) -> Array:
-    """Clopper-Pearson on a sixth of the rows, for the model trained as usual on the others."""
+def holdout(key: Array, features: Features, prior: Normal, rows: Rows, n_steps: int) -> Array:
+    """Clopper-Pearson on a sixth of the rows, for the model trained as usual on the others.
+
+    It pays nothing for the design, which favours it.
+    """
+
+    def apply(params: Any, inputs: Array) -> Array:
+        return features(params["first"], inputs) @ params["last"]
+
     split_key, start_key, key = jax.random.split(key, 3)
     (held, held_labels), rest = ab.split_rows(split_key, rows, 1 / 6)
     optimizer = optax.adam(optax.cosine_decay_schedule(0.1, n_steps))
@@ -177,7 +192,7 @@ def drawn_trial(key: Array, train: Rows, test: Rows, model: str, n_steps: int) -
         as_strokes = strokes_do_better(design_key, train)
         train, test = (with_features(rows, as_strokes) for rows in (train, test))
         features, first = identity, NOTHING
-    steps = [n_steps // 8 + 1, n_steps // 8 + 1, n_steps]
+    steps = [min(n_steps, 1000), min(n_steps, 1000), n_steps]
     apply, posterior, prior = fitted(fit_key, features, first, train, steps)
     delta = DELTA / 2**DESIGN_BITS
     found = posteriors.drawn_bound(key, apply, posterior, prior, *train, delta, n_draws=10)
@@ -187,7 +202,7 @@ def drawn_trial(key: Array, train: Rows, test: Rows, model: str, n_steps: int) -
         "divergence": found.divergence,
         "test error": np.mean(posteriors.predict(apply, found.params, test[0]) != test[1]),
         "seconds": time.perf_counter() - start,
-        "hold-out": holdout(holdout_key, apply, prior, train, n_steps // 3 + 1),
+        "hold-out": holdout(holdout_key, features, prior, train, n_steps // 3 + 1),
     }
 
 

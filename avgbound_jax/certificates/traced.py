@@ -126,7 +126,7 @@ def certified_bound(
         raise ValueError("weights must be 0 wherever the prior is 0")
     checks.rank("delta", delta)
     data = labelled_outputs(outputs, labels, n_classes, mask, heldout, abstain)
-    risk = _with_known_classes(checked_risk(risk), n_classes)
+    risk = _with_known_classes(checked_risk(risk), n_classes, abstain)
     if heldout is not None:
         require_in_sample(risk)
     if anytime:
@@ -136,12 +136,16 @@ def certified_bound(
     return _risk_bound(data, q, p, checks.log_delta(delta), table, plan, risk)
 
 
-def _with_known_classes(risk: Risk, n_classes: int | None) -> Risk:
+def _with_known_classes(risk: Risk, n_classes: int | None, abstain: int | None) -> Risk:
     known = (-1, 1) if n_classes is None else range(n_classes)
     if strays := [label for label in risk.classes if label not in known]:
         labels = "-1 and 1" if n_classes is None else f"0 to {n_classes - 1}"
         raise ValueError(f"risk names the class {strays[0]!r}, and the labels are {labels}")
-    return dataclasses.replace(risk, classes=(*known,)) if risk.from_rows else risk
+    return (
+        dataclasses.replace(risk, classes=tuple(c for c in known if c != abstain))
+        if risk.from_rows
+        else risk
+    )
 
 
 @functools.partial(quick_jit, static_argnames=("table", "plan", "risk"))
@@ -387,7 +391,8 @@ def learn_vote(
     if len(p) == shape[1]:
         return found
     by_voter = found.weights, found.prior, found.replay.posterior
-    weights, p, posterior = (jax.device_put(np.asarray(x)[: shape[1]]) for x in by_voter)
+    # Cutting on the host spares a compilation for each M.
+    weights, p, posterior = jax.device_put([x[: shape[1]] for x in jax.device_get(by_voter)])
     return found._replace(
         weights=weights, prior=p, replay=found.replay._replace(posterior=posterior)
     )

@@ -88,8 +88,8 @@ def network_votes(
     """A network as one voter on these rows, against which `verify` checks `certify_network`.
 
     The arguments and checks are those of `certify_network`. The votes are those of
-    `posteriors.predict`, or for a selective error the softmax of the scores. A network that saw
-    these rows is no voter for `certify`.
+    `posteriors.predict`, or for a risk that selects rows the softmax of the scores. A network that
+    saw these rows is no voter for `certify`.
 
     Returns:
         The checked votes.
@@ -98,9 +98,9 @@ def network_votes(
     if truth.shape != classes.shape or truth.dtype.kind not in "biuf" or (truth % 1 != 0).any():
         raise ValueError(f"labels must be {len(classes):,} class numbers, one for each row")
     truth = truth.astype(np.int64)
-    if any(each.abstains for each in asked_risks(risk)):
+    if any(each.selects for each in asked_risks(risk)):
         scores = np.asarray(classifiers.scores(apply, params, inputs), np.float64)
-        # A row with no top class gets equal probabilities, and so is not answered.
+        # A row with no top class gets equal probabilities, which make it a tie of every class.
         scores = np.where(classes[:, None] < 0, 0, scores).clip(-1e300, 1e300)
         votes = soft_votes(special.softmax(scores, axis=1)[:, None], truth)
     else:

@@ -30,7 +30,7 @@ from avgbound_jax.posteriors.classifiers import (
     dtype_of,
     no_candidate,
 )
-from avgbound_jax.posteriors.model import Apply, Model, PyTree, checked_model, repeat
+from avgbound_jax.posteriors.model import Apply, Model, PyTree, checked_model, fresh_key, repeat
 from avgbound_jax.posteriors.normal import Normal, Params
 from avgbound_jax.posteriors.statements import AnnealedBound
 from avgbound_jax.primitives import checks
@@ -87,7 +87,7 @@ def anneal(
             Perils of Gradient Noise.
     """
     n_steps, prior = checks.size("n_steps", n_steps), normal.checked("prior", prior)
-    pilot_key, run_key = (jax.random.fold_in(key, tag) for tag in (_PILOT_TAG, _RUN_TAG))
+    pilot_key = jax.random.fold_in(key, _PILOT_TAG)
     pilot, params = _start_pilot(pilot_key, prior)
     model = checked_model(apply, params, inputs, labels).requiring_numbers(prior)
     delta, log_delta = checked_delta(delta, dtype_of(prior))
@@ -101,6 +101,7 @@ def anneal(
     gap = max(int(_LAST_SHARE * n_steps / n_looks), 1)
     nats, (log_angles, depth) = best_of_nats(model, n_looks, log_delta), _schedule(pilot)
     plan = _Plan(log_angles, depth, n_steps - gap * (n_looks - 1), gap)
+    run_key = fresh_key(key, _RUN_TAG, prior, model.labels)
     run = _start_run(run_key, prior)
     best = repeat(_run_step, run, n_steps, "Annealing", run_key, target, plan, nats).best
     bound = model.or_nan(best.bound + 0 * nats)

@@ -2,7 +2,7 @@
 
 They are one drawn model, the Gibbs classifier and the Bayes classifier. docs/bounds.md has the
 arguments. The posterior may depend on the rows in any way, but not on the draws that are made here,
-so each bound folds a tag of its own into the caller's key.
+so each bound derives a `fresh_key` from the caller's.
 """
 
 import functools
@@ -24,10 +24,12 @@ from avgbound_jax.posteriors.model import (
     Apply,
     Model,
     PyTree,
+    as_it_is_now,
     by_row,
     checked_inputs,
     checked_model,
     class_count,
+    fresh_key,
     repeat,
     row_count,
     row_scores,
@@ -65,7 +67,8 @@ def drawn_bound(
     Here e(w) is the error of the parameters w on the m rows. The best of K calls needs δ/K.
 
     Args:
-        key: a random key. It may be the one that fitted the posterior.
+        key: a random key. It may be the one that fitted the posterior. The draws also depend on the
+            bits of the posterior and the prior, so a change by rounding gives other draws.
         apply: `apply(params, inputs)` gives (rows, C) scores, and treats each row alone.
         posterior: Q, which may depend on the rows.
         prior: P, chosen without the rows.
@@ -88,8 +91,8 @@ def drawn_bound(
     True
     """
     n_draws = checks.size("n_draws", n_draws)
-    key = jax.random.fold_in(key, _DRAWN_TAG)
     model, posterior, prior = _checked(key, apply, posterior, prior, inputs, labels)
+    key = fresh_key(key, _DRAWN_TAG, posterior, prior, model.labels)
     dtype = dtype_of(prior)
     delta, log_delta = checked_delta(delta, dtype)
     nats = best_of_nats(model, n_draws, log_delta)
@@ -293,8 +296,8 @@ def _sampled(
     n_sampled_rows: int,
 ) -> _Sampled:
     """Upper limits on the losses of the events that a tuple of this size can serve."""
-    key = jax.random.fold_in(key, _SAMPLING_TAG)
     model, posterior, prior = _checked(key, apply, posterior, prior, inputs, labels)
+    key = fresh_key(key, _SAMPLING_TAG, posterior, prior, model.labels)
     dtype = dtype_of(prior)
     delta, log_rest, log_sampling = _divided(delta, sampling_delta, dtype)
     events = {event: s for event, s in CURRENT.linear_events.items() if event[0] <= tuple_size}
@@ -368,8 +371,8 @@ def predict(apply: Apply, params: Params, inputs: PyTree) -> Array:
     >>> predict(lambda w, x: x @ w, jnp.eye(2), jnp.array([[0.0, 1.0], [1.0, 1.0]])).tolist()
     [1, -1]
     """
-    inputs, _ = _checked_rows(apply, params, inputs)
-    return _top_class(jax.tree_util.Partial(apply), params, inputs)
+    apply, inputs, _ = _checked_rows(apply, params, inputs)
+    return _top_class(apply, params, inputs)
 
 
 _top_class = jax.jit(top_class)
@@ -377,7 +380,7 @@ _top_class = jax.jit(top_class)
 
 def scores(apply: Apply, params: Params, inputs: PyTree) -> Array:
     """The (rows, C) scores whose top class `predict` gives."""
-    inputs, _ = _checked_rows(apply, params, inputs)
+    apply, inputs, _ = _checked_rows(apply, params, inputs)
     return by_row(functools.partial(row_scores, apply, params), inputs)
 
 
@@ -385,9 +388,9 @@ def scores(apply: Apply, params: Params, inputs: PyTree) -> Array:
 def gibbs_predict(key: Array, apply: Apply, posterior: Normal, inputs: PyTree) -> Array:
     """The Gibbs classifier's classes: as `predict`, with a fresh draw for each row."""
     posterior = normal.checked("posterior", posterior)
-    inputs, _ = _checked_rows(apply, _sample(key, posterior), inputs)
+    apply, inputs, _ = _checked_rows(apply, _sample(key, posterior), inputs)
     classes = jnp.zeros(row_count(inputs), jnp.int32)
-    fixed = key, jax.tree_util.Partial(apply), posterior, inputs
+    fixed = key, apply, posterior, inputs
     return repeat(_predict_row, classes, len(classes), "Predicting", *fixed)
 
 
@@ -409,9 +412,9 @@ def vote_predict(
     two classes' shares are within a few times 1/√`n_draws` of each other.
     """
     n_draws, posterior = checks.size("n_draws", n_draws), normal.checked("posterior", posterior)
-    inputs, n_classes = _checked_rows(apply, _sample(key, posterior), inputs)
+    apply, inputs, n_classes = _checked_rows(apply, _sample(key, posterior), inputs)
     votes = jnp.zeros((row_count(inputs), n_classes), jnp.int32)
-    fixed = key, jax.tree_util.Partial(apply), posterior, inputs
+    fixed = key, apply, posterior, inputs
     return jax.vmap(sole_top)(repeat(_add_votes, votes, n_draws, "Voting", *fixed))
 
 
@@ -425,11 +428,13 @@ def _add_votes(
 _sample = jax.jit(normal.draw)
 
 
-def _checked_rows(apply: Apply, params: Params, inputs: PyTree) -> tuple[PyTree, int]:
+def _checked_rows(apply: Apply, params: Params, inputs: PyTree) -> tuple[Apply, PyTree, int]:
+    """`apply` as an argument for `jit`, the inputs, and the number of classes."""
     inputs = checked_inputs(inputs)
     n_classes = class_count(apply, params, inputs)
+    apply = as_it_is_now(apply, params, inputs)
     treats_rows_alone(apply, params, inputs)
-    return inputs, n_classes
+    return jax.tree_util.Partial(apply), inputs, n_classes
 
 
 def _checked(

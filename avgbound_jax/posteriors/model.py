@@ -8,18 +8,20 @@ matrix products, which a GPU or TPU does not use unless it is asked to.
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend import core
 from jax.typing import ArrayLike
 
 from avgbound_jax._support import progress
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.checks import is_traced, on_device
+from avgbound_jax.sweeps.checkpoint import fingerprint
 
 PyTree = Any
 Apply = Callable[[PyTree, PyTree], Array]
@@ -89,6 +91,7 @@ def checked_model(apply: Apply, params: PyTree, inputs: PyTree, labels: ArrayLik
     """
     inputs = checked_inputs(inputs)
     n_rows, n_classes = row_count(inputs), class_count(apply, params, inputs)
+    apply = as_it_is_now(apply, params, inputs)
     checks.shape("labels", labels, (n_rows,), "hold one class number for each row of inputs")
     classes = checks.indices("labels", labels, n_classes)
     valid = ~jnp.isnan(classes).any() & treats_rows_alone(apply, params, inputs)
@@ -129,6 +132,37 @@ def class_count(apply: Apply, params: PyTree, inputs: PyTree) -> int:
     return shape[1]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Current:
+    """An `apply` that shares compiled programs only with itself, while it computes the same."""
+
+    apply: Apply = dataclasses.field(compare=False)
+    signature: tuple[int, Any]
+
+    def __call__(self, params: PyTree, inputs: PyTree) -> Array:
+        return self.apply(params, inputs)
+
+
+def as_it_is_now(apply: Apply, params: PyTree, inputs: PyTree) -> Apply:
+    """`apply`, marked with what it computes at this moment.
+
+    `jit` remembers a function by its identity. Without the mark, a change to a global or a module
+    that `apply` reads would go unseen, and the old model's bound would be given for the new one.
+    """
+    traced = jax.make_jaxpr(lambda p, x: apply(p, jax.tree.map(lambda leaf: leaf[:1], x)))
+    program = traced(params, inputs)
+    values = [*program.consts, *_literals(program.jaxpr)]
+    digest = object() if is_traced(values) else fingerprint(values, str(program))
+    return _Current(apply, (id(getattr(apply, "__func__", apply)), digest))
+
+
+def _literals(program: core.Jaxpr) -> Iterator[np.ndarray]:
+    for step in program.eqns:
+        yield from (np.asarray(x.val) for x in step.invars if isinstance(x, core.Literal))
+        for inner in core.jaxprs_in_params(step.params):
+            yield from _literals(inner)
+
+
 def treats_rows_alone(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
     """Refuses an `apply` that is seen to mix rows. Under a trace it returns False instead."""
     mixes = _mixes_rows(jax.tree_util.Partial(apply), params, inputs)
@@ -152,14 +186,16 @@ def _mixes_rows(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
     batch = jax.tree.map(lambda leaf: leaf[rows], inputs)
     other = jax.tree.map(lambda leaf: leaf[np.resize(rows[:kept], len(rows))], inputs)
     together = _scores(apply, params, batch)
-    size = jnp.where(jnp.isfinite(together), abs(together), 0).max()
+    # A low quartile, since a class may be ruled out by a huge score.
+    sizes = jnp.where(jnp.isfinite(together) & (together != 0), abs(together), jnp.inf).ravel()
+    size = jnp.nan_to_num(jnp.sort(sizes)[(sizes < jnp.inf).sum() // 4], posinf=0)
 
     def differ(scores: Array, tolerance: float) -> Array:
-        close = jnp.isclose(scores, together[: len(scores)], 0, tolerance * size, equal_nan=True)
-        return ~close.all()
+        limits = tolerance, tolerance * size
+        return ~jnp.isclose(scores, together[: len(scores)], *limits, equal_nan=True).all()
 
     alone = jax.vmap(functools.partial(row_scores, apply, params))(batch)
-    return differ(_scores(apply, params, other)[:kept], 1e-5) | differ(alone, 0.03)
+    return differ(_scores(apply, params, other)[:kept], 3e-5) | differ(alone, 0.03)
 
 
 def _scores(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
@@ -186,6 +222,21 @@ def sole_top(scores: Array) -> Array:
     """The index of the one largest of (C,) scores, or −1 if there is none."""
     top = jnp.argmax(scores).astype(jnp.int32)
     return jnp.where((scores < scores[top]).sum() == len(scores) - 1, top, -1)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def fresh_key(key: Array, tag: int, *given: PyTree) -> Array:
+    """A key of its own for each use, and for each value of the arrays `given`.
+
+    A prior or posterior may be centred on an earlier draw from the same key. Drawing that noise
+    again would void the bound.
+    """
+    digest = jnp.uint32(tag)
+    for leaf in jax.tree.leaves(given):
+        words = jax.lax.bitcast_convert_type(leaf.astype(jnp.float32), jnp.uint32).ravel()
+        words = (words ^ words >> 15) * (2 * jnp.arange(len(words), dtype=jnp.uint32) + 1)
+        digest = digest * np.uint32(0x9E3779B1) + (words ^ words >> 13).sum(dtype=jnp.uint32)
+    return jax.random.fold_in(jax.random.fold_in(key, tag), digest)
 
 
 State = TypeVar("State")

@@ -181,3 +181,8 @@ def test_the_cost_does_not_grow_with_the_table_s_classes():
     bound, error, said = program(many, labels)
     assert (bound, error) == pytest.approx((cert.bound, cert.sample_error), rel=2e-3)
     assert np.mean(said != labels) == pytest.approx(cert.sample_error)
+
+
+def test_abstaining_is_no_class_of_a_balanced_error():
+    found = ab.certified_bound(GOLD[:, None], GOLD, None, 5, abstain=4, risk=risks.balanced_error())
+    assert found.bound < 0.06

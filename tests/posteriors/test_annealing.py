@@ -30,7 +30,7 @@ def test_weighted_by_their_divergence_the_ends_of_short_runs_follow_the_prior(st
         found = posteriors.anneal(key, threshold, prior, inputs, labels, n_steps=20)
         return (found.params - 2) / 0.5, found.divergence
 
-    w, c = np.asarray(jax.jit(jax.vmap(trial))(jax.random.split(KEY, 4000)), float)
+    w, c = np.asarray(jax.jit(jax.vmap(trial))(jax.random.split(KEY, 20_000)), float)
 
     def deviations(c):
         terms = np.exp(-c) * w ** np.arange(3)[:, None]

@@ -209,10 +209,48 @@ def test_a_library_s_model_is_bounded_as_it_predicts(library):
             return module.merge(rest, params)(inputs)
 
     prior, inputs = Normal(params, 1.0), INPUTS[:, None]
+    posterior = posteriors.fit(KEY, apply, prior, inputs, LABELS, n_steps=500)
     for found in (
-        posteriors.drawn_bound(KEY, apply, prior, prior, inputs, LABELS),
-        posteriors.anneal(KEY, apply, prior, inputs, LABELS, n_steps=500),
+        posteriors.drawn_bound(KEY, apply, posterior, prior, inputs, LABELS),
+        posteriors.anneal(KEY, apply, prior, inputs, LABELS, n_steps=5000),
     ):
         error = np.mean(np.argmax(apply(found.params, inputs), 1) != LABELS)
         assert found.error == pytest.approx(error)
         assert error < found.bound < 0.5
+
+
+@pytest.mark.parametrize("moved", ["prior", "posterior"])
+def test_a_gaussian_centred_on_an_earlier_draw_meets_other_noise(moved):
+    normal = Normal(np.zeros(400, "f"), 1.0)
+    first = posteriors.drawn_bound(KEY, threshold, normal, normal, INPUTS, LABELS, n_draws=1).params
+    pair = {"prior": normal, "posterior": normal} | {moved: Normal(first, 1.0)}
+    rows = {"inputs": INPUTS, "labels": LABELS}
+    second = posteriors.drawn_bound(KEY, threshold, **pair, **rows, n_draws=1).params
+    assert abs(np.corrcoef(first, second - pair["posterior"].mean)[0, 1]) < 0.2
+
+
+def test_a_change_to_what_apply_reads_is_seen_and_no_change_compiles_nothing(caplog):
+    state = {"shift": np.zeros(1, "f")}
+
+    def apply(params, inputs):
+        return jax.nn.relu(threshold(params, inputs - state["shift"]))
+
+    def error():
+        found = posteriors.drawn_bound(KEY, apply, *PROBLEM[1:], n_draws=3)
+        assert np.mean(posteriors.predict(apply, found.params, INPUTS) != LABELS) == found.error
+        return found.error
+
+    assert error() < 0.1
+    with jax.log_compiles():
+        error()
+    assert "Compiling" not in caplog.text
+    state["shift"] = state["shift"] + 9
+    assert error() > 0.4
+
+
+def test_a_class_that_is_ruled_out_hides_no_mixing():
+    def apply(params, inputs):
+        return jnp.column_stack([threshold(params, inputs - inputs.mean()), 0 * inputs - 1e9])
+
+    with pytest.raises(ValueError, match="each row alone"):
+        posteriors.predict(apply, POSTERIOR.mean, INPUTS)

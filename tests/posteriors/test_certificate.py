@@ -100,3 +100,12 @@ def test_what_is_no_result_for_these_rows_is_refused(found):
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             certify_network(bad, *ROWS)
+
+
+def test_a_tie_is_a_false_discovery():
+    inputs = np.where(np.arange(600)[:, None] < 400, 0, INPUTS)
+    found = posteriors.drawn_bound(KEY, linear, POSTERIOR, PRIOR, inputs, LABELS, n_draws=2)
+    cert = certify_network(
+        found, linear, inputs, LABELS, risk=risks.false_discovery(0), waive="copies"
+    )
+    assert cert.bound > np.mean(LABELS[(inputs @ found.params).argmax(1) == 0] != 0) > 0.5

@@ -63,3 +63,9 @@ def test_a_padded_call_is_the_traced_one_and_works_inside_a_trace():
     assert ab.learn_vote(jax.random.key(0), *sample[:2], method="single_voter").weights.shape == (
         12,
     )
+
+
+def test_a_padded_sample_may_meet_a_batch_of_keys():
+    sample, keys = signs(SHAPES[0])[:2], jax.random.split(jax.random.key(0), 2)
+    found = jax.vmap(lambda key: ab.learn_vote(key, *sample, method="single_voter"))(keys)
+    assert found.weights.shape == found.replay.posterior.shape == (2, 12)
