@@ -4,6 +4,8 @@ It is not a bound: N is real, the binomial tail is replaced by a normal one, D i
 and nothing is paid for choosing θ, N and B. Pass the weights that it finds to `certify`.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -117,7 +119,9 @@ def _objective(
     return bound + hinge.astype(loss.dtype) * jnp.sqrt(n / (2 * jnp.pi)) * shortfall
 
 
-def smooth_tail(margins: Array | float, theta: Array, n: Array) -> Array:
+def smooth_tail(
+    margins: Array | float, theta: Array, n: Array, erfc: Callable[[Array], Array] = erfc
+) -> Array:
     """About Pr[g's margin ≤ θ/2], on a row where the vote has this margin."""
     variance = jnp.maximum(1 - margins**2, 0) + 1e-3
     return erfc((margins - theta / 2) * jnp.sqrt(n / (2 * variance))) / 2

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +25,7 @@ from avgbound_jax.certificates.search.leads import Task, leads_of, searchable
 from avgbound_jax.certificates.search.proposals import Search
 from avgbound_jax.learners.published_search import minimize_moment_bound
 from avgbound_jax.primitives import checks, voting
-from avgbound_jax.primitives.batching import shard_by_shard
+from avgbound_jax.primitives.batching import one_at_a_time, shard_by_shard
 from avgbound_jax.primitives.checks import alike, is_traced
 from avgbound_jax.primitives.compiling import Sample, padded, quick_jit
 from avgbound_jax.risks import Risk, checked_risk, combined, rates_of, require_in_sample
@@ -148,7 +148,7 @@ def _with_known_classes(risk: Risk, n_classes: int | None, abstain: int | None) 
     )
 
 
-@functools.partial(quick_jit, static_argnames=("table", "plan", "risk"))
+@functools.partial(quick_jit, brief=True, static_argnames=("table", "plan", "risk"))
 def _risk_bound(
     data: LabelledOutputs,
     q: Array,
@@ -256,10 +256,13 @@ def rows_for_prior(fraction: float, n_rows: int) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class _TracedSearch:
-    """What a method's `propose` is given under a trace, in the dtype of the `claim`."""
+    """What a method's `propose` is given under a trace, in the dtype of the `claim`.
+
+    `searched` holds what `Search` found for each method that needs it.
+    """
 
     claim: TracedClaim
-    search: Search
+    searched: Mapping[str, Any]
     moment_names: Sequence[str]
 
     def best_voter(self) -> Array:
@@ -274,14 +277,14 @@ class _TracedSearch:
         return (jnp.arange(len(prior)) == bounds.argmin()).astype(prior.dtype)
 
     def counts(self) -> Array:
-        return self.search.counts().astype(self.claim.prior.dtype)
+        return self.searched["occam"].astype(self.claim.prior.dtype)
 
     def draw(self) -> dict[str, Array]:
-        draw = self.search.draw()
+        draw = self.searched["drawn"]
         return draw._asdict() | {"counts": draw.counts.astype(self.claim.prior.dtype)}
 
     def weights(self) -> Array:
-        weights = self.search.weights().astype(self.claim.prior.dtype)
+        weights = self.searched["averaging"].astype(self.claim.prior.dtype)
         return weights / weights.sum()
 
     def moment_weights(self, method: str) -> Array:
@@ -387,7 +390,11 @@ def learn_vote(
             raise TypeError("prior_fraction must be known when tracing: put it in static_argnames")
         rows_for_prior(prior_fraction := float(prior_fraction), shape[0])
     checks.rank("delta", delta)
-    found = _learn(draws.checked_keys(key), data, p, checks.log_delta(delta), plan, prior_fraction)
+    problem = jax.lax.stop_gradient((draws.checked_keys(key), data, p, checks.log_delta(delta)))
+    learn = functools.partial(_learn, plan=plan, fraction=prior_fraction)
+    # On a CPU a loop over a batch compiles far sooner, and no search waits for a longer one.
+    in_turn = is_traced(problem) and jax.default_backend() == "cpu"
+    found = (one_at_a_time(learn, learn) if in_turn else learn)(*problem)
     if len(p) == shape[1]:
         return found
     by_voter = found.weights, found.prior, found.replay.posterior
@@ -398,7 +405,6 @@ def learn_vote(
     )
 
 
-@functools.partial(quick_jit, static_argnames=("plan", "fraction"))
 def _learn(
     keys: draws.Keys,
     data: LabelledOutputs,
@@ -407,19 +413,43 @@ def _learn(
     plan: str,
     fraction: float | None,
 ) -> LearnedVote:
-    data, prior, log_delta = jax.lax.stop_gradient((data, prior, log_delta.astype(prior.dtype)))
-    counted, n_rows = data, data.mask.sum(dtype=jnp.int32)
-    n_spent = jnp.rint(n_rows.astype(jnp.float32) * (fraction or 0)).astype(jnp.int32)
+    """Outside a trace, each stage is a program of its own, and only the searches are optimised."""
+    counted = data
     if fraction is not None:
-        spent = draws.some_rows(keys.rows, data.mask, n_spent)
-        prior = _learned_prior(keys, data, spent, prior, math.ceil(fraction * len(spent)))
-        counted = dataclasses.replace(data, mask=data.mask & ~spent)
-    task = Task(leads_of(data), searchable(prior), counted.count().astype(jnp.float32))
+        prior, mask = _learned_prior(keys, data, prior, fraction)
+        counted = dataclasses.replace(data, mask=mask)
+    search = Search(keys, *_task(data, counted.mask, prior, log_delta, plan))
+    stages = {"occam": search.counts, "drawn": search.draw, "averaging": search.weights}
+    searched = {name: stage() for name, stage in stages.items() if name in search.log_shares}
+    is_brief = not {"gibbs_risk", "tandem_risk"} & {*search.log_shares}
+    return _JUDGES[is_brief](keys, counted, data.mask, prior, log_delta, searched, plan)
+
+
+@functools.partial(quick_jit, brief=True, static_argnames="plan")
+def _task(
+    data: LabelledOutputs, counted: Array, prior: Array, log_delta: Array, plan: str
+) -> tuple[Task, dict[str, Array]]:
+    task = Task(leads_of(data), searchable(prior), counted.sum().astype(jnp.float32))
+    return task, _log_shares(plan, log_delta.astype(jnp.float32))
+
+
+def _judge(
+    keys: draws.Keys,
+    counted: LabelledOutputs,
+    given: Array,
+    prior: Array,
+    log_delta: Array,
+    searched: Mapping[str, Any],
+    plan: str,
+) -> LearnedVote:
+    """The vote with the lowest bound on the `counted` rows, which are among those `given`."""
+    n_rows, log_delta = given.sum(dtype=jnp.int32), log_delta.astype(prior.dtype)
+    n_spent = n_rows - counted.mask.sum(dtype=jnp.int32)
     table, log_shares = shares.CURRENT, _log_shares(plan, log_delta)
     claim = TracedClaim(counted, table, log_shares, prior, prior, {})
     methods = [METHODS[plan]] if plan in METHODS else paid_for(log_shares)
     names = [method.name for method in methods if method.name in MOMENT_BOUNDS]
-    search = _TracedSearch(claim, Search(keys, task, log_shares), names)
+    search = _TracedSearch(claim, searched, names)
     votes = [(method, list(method.propose(claim, search))) for method in methods if method.propose]
     best, place = _lowest(votes)
 
@@ -429,19 +459,26 @@ def _learn(
         jnp.stack([x.details.get(k, v) for x in tried])[place] for k, v in drawn.items()
     )
     terms = jnp.int32(table.version), jnp.int32(list(table.plans).index(plan)), log_delta
-    out_of_bag = jnp.bool_(data.heldout is not None)
+    out_of_bag = jnp.bool_(counted.heldout is not None)
     replay = Replay(*terms, n_rows, n_spent, jnp.stack(keys[1:]), posterior, trial, out_of_bag)
     weights = jnp.stack([vote.weights for vote in tried])[place]
     bound = counted.poisoned(best.bound, prior, log_delta)
     return LearnedVote(weights, bound, best.method, best.n_draws, prior, replay)
 
 
+_JUDGES = {brief: quick_jit(_judge, brief, static_argnames="plan") for brief in (False, True)}
+
+
+@functools.partial(quick_jit, static_argnames="fraction")
 def _learned_prior(
-    keys: draws.Keys, data: LabelledOutputs, spent: Array, base: Array, most_rows: int
-) -> Array:
-    rows = jnp.argsort(~spent, stable=True)[:most_rows]
+    keys: draws.Keys, data: LabelledOutputs, base: Array, fraction: float
+) -> tuple[Array, Array]:
+    """The prior that a random `fraction` of the rows gives, and the mask of the others."""
+    n_spent = jnp.rint(data.mask.sum().astype(jnp.float32) * fraction).astype(jnp.int32)
+    spent = draws.some_rows(keys.rows, data.mask, n_spent)
+    rows = jnp.argsort(~spent, stable=True)[: math.ceil(fraction * len(spent))]
     part = dataclasses.replace(
         data, outputs=data.outputs[rows], labels=data.labels[rows], mask=spent[rows]
     )
     prior = fit_prior(keys.search, leads_of(part), searchable(base)).astype(base.dtype)
-    return prior / prior.sum()
+    return prior / prior.sum(), data.mask & ~spent

@@ -71,12 +71,12 @@ def one_at_a_time(function: Callable, batchable: Callable) -> Callable:
     wrapped = jax.custom_batching.custom_vmap(function)
 
     @wrapped.def_vmap
-    def loop(size: int, batched: list[bool], *args: Array) -> tuple[Any, Any]:
+    def loop(size: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
         def one(index: Array) -> Any:
-            return wrapped(*(x[index] if b else x for x, b in zip(args, batched, strict=True)))
+            return wrapped(*jax.tree.map(lambda x, b: x[index] if b else x, list(args), batched))
 
-        if is_sharded(*args):
-            result = jax.vmap(batchable, [0 if b else None for b in batched])(*args)
+        if is_sharded(*jax.tree.leaves(args)):
+            result = jax.vmap(batchable, jax.tree.map(lambda b: 0 if b else None, batched))(*args)
         else:
             result = jax.lax.map(one, jnp.arange(size))
         return result, jax.tree.map(lambda _: True, result)

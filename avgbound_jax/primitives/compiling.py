@@ -14,17 +14,32 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 QUICK_OPTIONS: dict[str, Any] = {}
 """For XLA's CPU backend, which refuses an option that it does not know."""
 if jax.__version_info__[:2] == (0, 10):
-    QUICK_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
+    QUICK_OPTIONS = {
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_cpu_parallel_codegen_split_count": 1,
+    }
+
+_SMALL = 2**21  # On this many numbers, a program with no long loop runs for a few milliseconds.
 
 
-def quick_jit(function: Function, **options: Any) -> Function:
-    """`jax.jit`, with `QUICK_OPTIONS` unless the call is part of a larger program."""
+def quick_jit(function: Function, brief: bool = False, **options: Any) -> Function:
+    """`jax.jit`, with `QUICK_OPTIONS` unless the call is part of a larger program.
+
+    A `brief` function has no long loop. On a CPU and small arguments it is not optimised, which
+    would take far longer than it saves.
+    """
     nested = jax.jit(function, **options)
     outermost = jax.jit(function, compiler_options=QUICK_OPTIONS, **options)
+    unoptimised = QUICK_OPTIONS | {"xla_backend_optimization_level": 0}
+    plain = jax.jit(function, compiler_options=unoptimised, **options)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return (nested if is_staged(args, kwargs) else outermost)(*args, **kwargs)
+        if is_staged(args, kwargs):
+            return nested(*args, **kwargs)
+        size = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves((args, kwargs)))
+        is_plain = brief and size <= _SMALL and jax.default_backend() == "cpu"
+        return (plain if is_plain else outermost)(*args, **kwargs)
 
     return cast(Function, call)
 

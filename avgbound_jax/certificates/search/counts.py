@@ -4,6 +4,7 @@ It adds or removes two voters at a time, which keeps the vote's size odd. The st
 from one budget of moves, the most promising first, so that a batch of problems ends together.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -104,9 +105,9 @@ class _Walk(NamedTuple):
 
 
 @quick_jit
-def search_counts(seed: Array, task: Task, guesses: Array, nats: Array) -> Array:
-    """(3, M) counts, best first, from (guesses, M) real weights and the price of confidence."""
-    starts, bounds = rounded_votes(seed, task, guesses, nats)
+def search_counts(seed: Array, task: Task, guesses: Sequence[Array], nats: Array) -> Array:
+    """(3, M) counts, best first, from stacks of real weights and the price of confidence."""
+    starts, bounds = rounded_votes(seed, task, jnp.vstack(guesses), nats)
     order = jax.lax.top_k(-bounds, len(bounds))[1]
     starts, bounds = starts[order], bounds[order]
     first_totals, rows = jax.vmap(task.leads.totals)(starts), task.leads.row_weights

@@ -1,6 +1,7 @@
 """Gradient descent from many starts in one batch: on a logistic loss, and on a smoothed bound."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -45,7 +46,6 @@ _FIRST = {"concentration": 8, "lambda_": 1, "deviations": 3}
 _LARGEST = {"extra_draws": 16_384, "concentration": 4096, "lambda_": 8, "deviations": 4.5}
 
 
-@quick_jit
 def fit_logistic(seed: Array, task: Task, lasso: Array, ridge: Array, steps: int) -> Array:
     """(starts, M) non-negative weights that minimise a penalised logistic loss.
 
@@ -83,7 +83,7 @@ def fit_logistic(seed: Array, task: Task, lasso: Array, ridge: Array, steps: int
     return jax.lax.scan(fit, jnp.zeros((len(lasso), len(allowed)), jnp.float32), turns)[0]
 
 
-@quick_jit
+@functools.partial(quick_jit, static_argnames="averaging")
 def fit_posteriors(
     seed: Array, task: Task, fits: Array, nats: Array, averaging: bool
 ) -> Posteriors:
@@ -99,7 +99,7 @@ def fit_posteriors(
     prior, sizes = task.prior, fits[1:].sum(1)
     starts = fits[1:] / jnp.maximum(sizes, 1e-9)[:, None] + 0.02 * prior[None]
     starts = jnp.vstack([prior, starts])
-    n_draws = jnp.pad(sizes**2, (1, 0), constant_values=100) * jnp.where(averaging, 4, 1)
+    n_draws = jnp.pad(sizes**2, (1, 0), constant_values=100) * (4 if averaging else 1)
     guess = jnp.sqrt(n_draws) @ starts / len(starts)
     leads = task.leads.against_strongest(seed, 0, guess, _POSTERIOR_RIVALS)
     rows = jnp.tile(task.leads.row_weights, len(leads) // len(task.leads.mask))
@@ -110,11 +110,11 @@ def fit_posteriors(
     def objective(logs: _Logs) -> Array:
         log_q, n = log_weights(logs), 1 + jnp.exp(logs.extra_draws)
         q = jnp.exp(log_q)
-        theta = jnp.where(averaging, jnp.exp(logs.deviations) * jax.lax.rsqrt(n), 0)
-        loss = (rows * smooth_tail(leads @ q, theta, n)).sum()
+        theta = jnp.exp(logs.deviations) * jax.lax.rsqrt(n) if averaging else 0 * n
+        loss = (rows * smooth_tail(leads @ q, theta, n, _rough_erfc)).sum()
         divergence = smooth_divergence(q, log_q, prior, n, jnp.exp(logs.concentration))
         bound = catoni(loss, (divergence + nats) / task.n_rows, jnp.exp(logs.lambda_))
-        return bound / jnp.where(averaging, smooth_tail(0 * theta, theta, n), 1)
+        return bound / smooth_tail(0 * theta, theta, n, _rough_erfc) if averaging else bound
 
     def pack(logs: _Logs) -> Array:
         return ravel_pytree(logs)[0]
@@ -136,6 +136,11 @@ def fit_posteriors(
     logs = jax.vmap(unpack)(last)
     weights, best = jnp.exp(jax.vmap(log_weights)(logs)), values.argmin()
     return Posteriors(weights, weights[best], 1 + jnp.exp(logs.extra_draws[best]))
+
+
+def _rough_erfc(x: Array) -> Array:
+    """It loses the far tail, which the search does not need, and is far less code than `erfc`."""
+    return 1 - jax.lax.erf(x)
 
 
 def _adam(

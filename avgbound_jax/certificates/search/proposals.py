@@ -55,7 +55,7 @@ def checked_keys(key: Array) -> Keys:
     return _split(words)
 
 
-@quick_jit
+@functools.partial(quick_jit, brief=True)
 def _split(words: Array) -> Keys:
     """Keys that depend on the words of a key alone, whatever its kind and whatever is batched."""
     # The constant keeps these apart from the keys that JAX's `split` and `fold_in` derive.
@@ -81,6 +81,7 @@ def draw_vote(words: Array, task: Task, fitted: Posteriors, nats: Array, n_trial
     units = units.at[units.argmax()].add(2**_BITS - units.sum(dtype=jnp.int32))
     posterior = units.astype(jnp.float32) / 2**_BITS
     log_posterior, nats = jnp.log(jnp.maximum(posterior, 1e-30)), nats + math.log(len(sizes))
+    nats += jnp.log(task.n_rows) / 2
 
     def try_more(batch: Array, best: tuple[Array, Draw]) -> tuple[Array, Draw]:
         trials = jnp.uint32(batch * _TRIALS_AT_ONCE) + jnp.arange(_TRIALS_AT_ONCE, dtype=jnp.uint32)
@@ -122,6 +123,12 @@ _TABLE_NATS = 8.0  # About what the averaging bound pays for the table's choices
 _BINOMIAL_NATS = 2.0  # About what Clopper-Pearson saves on the search's estimate by kl⁻¹.
 
 
+@quick_jit
+def _sparse_fits(seed: Array, task: Task) -> Array:
+    lasso = _LASSOS / jnp.sqrt(task.n_rows)
+    return descent.fit_logistic(seed, task, lasso, 0 * lasso, _LOGISTIC_STEPS)
+
+
 @dataclasses.dataclass(frozen=True)
 class Search:
     """Each method's votes. Stages run when first needed, so it works eagerly and under a trace.
@@ -131,7 +138,7 @@ class Search:
     Attributes:
         keys: the randomness. The key of the drawn votes takes no part in finding their posterior.
         task: the rows and the prior.
-        log_shares: ln of each method's share of δ.
+        log_shares: ln of each method's share of δ, in float32 or as a Python number.
     """
 
     keys: Keys
@@ -140,14 +147,14 @@ class Search:
 
     def counts(self) -> Array:
         """(3, M) whole counts with a low Occam bound."""
-        guesses = jnp.vstack([self._logistic, self._posteriors.ends])
+        guesses = self._logistic, self._posteriors.ends
         return tabu.search_counts(
             self.keys.search, self.task, guesses, self._nats("occam", -_BINOMIAL_NATS)
         )
 
     def draw(self) -> Draw:
         """A drawn vote with a low bound."""
-        nats = self._nats("drawn", math.log(TABLE.n_trials)) + jnp.log(self.task.n_rows) / 2
+        nats = self._nats("drawn", math.log(TABLE.n_trials))
         n_trials = TABLE.n_trials // (1 if len(self.log_shares) == 1 else 4)
         return draw_vote(self.keys.votes, self.task, self._posteriors, nats, n_trials)
 
@@ -160,13 +167,12 @@ class Search:
 
     @functools.cached_property
     def _logistic(self) -> Array:
-        lasso = _LASSOS / jnp.sqrt(self.task.n_rows)
-        return descent.fit_logistic(self.keys.search, self.task, lasso, 0 * lasso, _LOGISTIC_STEPS)
+        return _sparse_fits(self.keys.search, self.task)
 
     @functools.cached_property
     def _posteriors(self) -> descent.Posteriors:
-        nats = jnp.float32(_DRAWN_NATS)
+        nats: Any = np.float32(_DRAWN_NATS)
         return descent.fit_posteriors(self.keys.search, self.task, self._logistic, nats, False)
 
-    def _nats(self, method: str, extra: float) -> Array:
-        return jnp.asarray(extra - self.log_shares[method], jnp.float32)
+    def _nats(self, method: str, extra: float) -> Any:
+        return np.float32(extra) - self.log_shares[method]
