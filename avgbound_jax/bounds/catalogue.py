@@ -79,12 +79,14 @@ class Entry(NamedTuple):
         needs: what it takes of the voters.
         scope: what it bounds, as in a row of `compare`.
         note: where it comes from, if its name does not say.
+        of: an earlier entry, if `at` takes that one's `Found` in place of the vote.
     """
 
     at: Callable[[Any], Any]
     needs: Needs
     scope: Scope = "vote"
     note: str = ""
+    of: str = ""
 
     @property
     def on_moments(self) -> bool:
@@ -134,9 +136,13 @@ def _dirichlet_margin(vote: Vote) -> Found:
     return Found(bounds[best], thetas[best], concentration=ks[best], blended=best > 0)
 
 
-def _stochastic(factor: int, vote: Vote) -> Found:
+def _stochastic(vote: Vote) -> Found:
     bound, _, k = margin.tune_stochastic(*vote[:5])
-    return Found(factor * bound, concentration=k)
+    return Found(bound, concentration=k)
+
+
+def _twice(found: Found) -> Found:
+    return found._replace(bound=2 * found.bound)
 
 
 _ONE, _PAIRS = ("kl", "n_rows"), ("tandem", "kl", "n_pair_rows")
@@ -170,8 +176,8 @@ CATALOGUE = {
     ),
     "partition": Entry(_partition, "hard_voters"),
     "dirichlet_margin": Entry(_dirichlet_margin, "hard_voters"),
-    "stochastic_dirichlet": Entry(functools.partial(_stochastic, 1), "hard_voters", "randomised"),
-    "twice_stochastic_dirichlet": Entry(functools.partial(_stochastic, 2), "hard_voters"),
+    "stochastic_dirichlet": Entry(_stochastic, "hard_voters", "randomised"),
+    "twice_stochastic_dirichlet": Entry(_twice, "hard_voters", of="stochastic_dirichlet"),
 }
 
 
@@ -188,8 +194,10 @@ def evaluated(needs: Needs, given: Vote | Moments) -> dict[str, Found]:
     moments = given
     if isinstance(given, Vote):
         moments = moments_of(given.margins, given.mask, given.kl, given.delta)
-    return {
-        name: Found(entry.at(moments)) if entry.on_moments else entry.at(given)
-        for name, entry in CATALOGUE.items()
-        if entry.needs == needs
-    }
+    found: dict[str, Found] = {}
+    for name, entry in CATALOGUE.items():
+        if entry.needs == needs and entry.on_moments:
+            found[name] = Found(entry.at(moments))
+        elif entry.needs == needs:
+            found[name] = entry.at(found[entry.of] if entry.of else given)
+    return found

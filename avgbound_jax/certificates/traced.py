@@ -469,7 +469,7 @@ def _judge(
 _JUDGES = {brief: quick_jit(_judge, brief, static_argnames="plan") for brief in (False, True)}
 
 
-@functools.partial(quick_jit, static_argnames="fraction")
+@functools.partial(jax.jit, static_argnames="fraction")
 def _learned_prior(
     keys: draws.Keys, data: LabelledOutputs, base: Array, fraction: float
 ) -> tuple[Array, Array]:

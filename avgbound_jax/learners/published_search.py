@@ -11,7 +11,6 @@ from jax import Array
 from avgbound_jax.bounds.published import margin
 from avgbound_jax.bounds.published.margin import THETAS
 from avgbound_jax.bounds.published.second_order import moment_bounds
-from avgbound_jax.primitives.compiling import quick_jit
 from avgbound_jax.primitives.tails import dirichlet_divergence
 from avgbound_jax.primitives.voting import margins, row_mean
 
@@ -57,7 +56,7 @@ class _Iterate(NamedTuple):
     price: Array  # Its derivative in the KL.
 
 
-@quick_jit
+@jax.jit
 def minimize_moment_bound(
     which: Array | int,
     errors: Array,

@@ -12,7 +12,10 @@ from avgbound_jax.primitives.checks import is_traced
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 QUICK_OPTIONS: dict[str, Any] = {}
-"""For XLA's CPU backend, which refuses an option that it does not know."""
+"""XLA's older code generator for CPUs, on the release that is known to have it.
+
+It compiles in about half the time, but runs random numbers and long elementwise loops more slowly.
+"""
 if jax.__version_info__[:2] == (0, 10):
     QUICK_OPTIONS = {
         "xla_cpu_use_fusion_emitters": False,

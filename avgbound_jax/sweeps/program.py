@@ -64,6 +64,7 @@ def check_precision(args: tuple) -> None:
 
 HOST_BYTES = 2**30
 CACHE_BYTES = 2**26  # A CPU spends much of a larger chunk's time on fresh pages of memory.
+LONG_PROGRAM, SHORT_WORK = 3000, 2**30  # In operations, and in bytes computed for one seed.
 SHARED_PART = 0.01  # Work that does not depend on the seed, as a part of a chunk's work.
 
 # A call out of XLA may wait for XLA's pool of threads from inside it, so two at once could hang.
@@ -148,6 +149,19 @@ def _work(jaxpr: core.Jaxpr) -> int:
     )
 
 
+def _is_mostly_compiling(one_seed: core.Jaxpr) -> bool:
+    """Whether a trial is long to compile and short to run, as a search on a small table is.
+
+    The number of seeds has no part in it, so that a seed's result does not depend on the others.
+    """
+    return _length(one_seed) >= LONG_PROGRAM and _work(one_seed) <= SHORT_WORK
+
+
+@_remembered
+def _length(jaxpr: core.Jaxpr) -> int:
+    return sum(sum(map(_length, core.jaxprs_in_params(step.params))) or 1 for step in jaxpr.eqns)
+
+
 def _bytes(var: Any) -> int:
     return var.aval.size * var.aval.dtype.itemsize if hasattr(var.aval, "dtype") else 0
 
@@ -183,7 +197,7 @@ class Program:
         mapped = loop if in_turn else jax.vmap(self.one, (0, None))
         self.local = jax.jit(without_batches(mapped) if self.device.platform == "cpu" else mapped)
         self.run = self.local if mesh is None else jax.jit(_spread(self.local, mesh))
-        self.outermost = jax.jit(self.run, compiler_options=QUICK_OPTIONS)
+        self.quickly_compiled = jax.jit(self.run, compiler_options=QUICK_OPTIONS)
         self.n_devices = 1 if mesh is None else mesh.size
 
     def chunk_size(self, seeds: Any, args: tuple, most: int, workers: int = 1) -> int:
@@ -202,15 +216,18 @@ class Program:
 
     def runner(self, batch: Any, args: tuple, workers: int) -> tuple[Callable[[Any], Any], int]:
         """A function from seeds to results on the host, and how many threads may call it."""
+        one = self.one.trace(batch[0], args).jaxpr.jaxpr
+        program = (
+            self.quickly_compiled if _is_mostly_compiling(one) and not is_staged() else self.run
+        )
         if workers > 1:
             closed = jax.make_jaxpr(self.run)(batch, args)
             workers = 1 if is_traced(closed.consts) else chunks_at_once(closed.jaxpr, workers)
         if workers == 1:
-            program = self.run if is_staged() else self.outermost
             return lambda seeds: jax.device_get(program(seeds, args)), 1
         # JAX's settings belong to a thread, so the program is compiled in the caller's.
         placed, x64 = jax.device_put(args), jax.config.read("jax_enable_x64")
-        compiled = self.outermost.lower(batch, placed).compile()
+        compiled = program.lower(batch, placed).compile()
 
         def run(seeds: Any) -> Any:
             with jax.enable_x64(x64):

@@ -16,7 +16,6 @@ from jax.flatten_util import ravel_pytree
 from avgbound_jax.bounds.smooth import smooth_divergence, smooth_tail
 from avgbound_jax.certificates.search import leads as noise
 from avgbound_jax.certificates.search.leads import Leads, Task
-from avgbound_jax.primitives.compiling import quick_jit
 from avgbound_jax.primitives.divergences import catoni
 
 N_STARTS = 8
@@ -83,7 +82,7 @@ def fit_logistic(seed: Array, task: Task, lasso: Array, ridge: Array, steps: int
     return jax.lax.scan(fit, jnp.zeros((len(lasso), len(allowed)), jnp.float32), turns)[0]
 
 
-@functools.partial(quick_jit, static_argnames="averaging")
+@functools.partial(jax.jit, static_argnames="averaging")
 def fit_posteriors(
     seed: Array, task: Task, fits: Array, nats: Array, averaging: bool
 ) -> Posteriors:
@@ -171,7 +170,7 @@ _STEPS = 300
 _FLOOR = 1e-4  # The weight that stays with the caller's prior, so that no voter is ruled out.
 
 
-@quick_jit
+@jax.jit
 def fit_prior(seed: Array, leads: Leads, base: Array) -> Array:
     """Logistic weights, with the ridge penalty chosen by cross-validation on the same rows."""
     folds = (noise.uniform(seed, 0, len(leads.mask)) * _FOLDS).astype(jnp.int32)

@@ -123,7 +123,7 @@ _TABLE_NATS = 8.0  # About what the averaging bound pays for the table's choices
 _BINOMIAL_NATS = 2.0  # About what Clopper-Pearson saves on the search's estimate by kl⁻¹.
 
 
-@quick_jit
+@jax.jit
 def _sparse_fits(seed: Array, task: Task) -> Array:
     lasso = _LASSOS / jnp.sqrt(task.n_rows)
     return descent.fit_logistic(seed, task, lasso, 0 * lasso, _LOGISTIC_STEPS)
