@@ -116,7 +116,7 @@ def fitted(
         if posterior is not None:
             axes, posterior = axes.turned(features, posterior, rows[0])
         apply = functools.partial(axes.scores, features)
-        problem = apply, prior, *rows
+        problem: tuple[Any, ...] = apply, prior, *rows
         if features is identity:  # Turning the rows once is quicker than the weights at each step.
             problem = axes.on_turned_rows, prior, rows[0] @ axes.features, rows[1]
         posterior = posteriors.fit(each, *problem, n_steps=n_steps, start=posterior)

@@ -44,8 +44,9 @@ class Moments(NamedTuple):
 
 def moments_of(margins: Array, mask: Array, kl: Array, delta: Array) -> Moments:
     """The moments of a vote on rows that no voter saw."""
-    risks, m = first_order.margin_risks(margins, mask), mask.sum().astype(margins.dtype)
-    return Moments(risks.gibbs, *risks, kl, m, m, delta)
+    gibbs, tandem, disagreement = first_order.margin_risks(margins, mask)
+    m = mask.sum().astype(margins.dtype)
+    return Moments(gibbs, gibbs, tandem, disagreement, kl, m, m, delta)
 
 
 class Vote(NamedTuple):

@@ -128,9 +128,9 @@ def _in_sample(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> I
 
 
 def _row(name: str, found: Found, note: str) -> Row:
-    bound, *settings, blended = (None if x is None else x.item() for x in found)
+    bound, theta, n, k, blended = (None if x is None else x.item() for x in found)
     note = "posterior blended with the prior" if blended else note
-    return Row(name, bound or 0.0, CATALOGUE[name].scope, *settings)._replace(note=note)
+    return Row(name, bound or 0.0, CATALOGUE[name].scope, theta, n, k, note)
 
 
 def _out_of_bag(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> Iterator[Row]:
@@ -138,7 +138,7 @@ def _out_of_bag(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> 
     sums, q = count_pairs(votes, p), q[p > 0]
     single, joint, n_rows, n_pair_rows = voter_risks(sums)
     by_pairs = _gibbs_by_pairs(votes, p > 0, np.outer(q, q) / sums["pair_rows"].clip(1))
-    gibbs, by_pairs, tandem = np.minimum([q @ single, by_pairs, q @ joint @ q], 1)
+    gibbs, by_pairs, tandem = (min(float(x), 1) for x in (q @ single, by_pairs, q @ joint @ q))
     terms = [gibbs, by_pairs, tandem, 0, kl, max(n_rows, 1), max(n_pair_rows, 1), delta]
     for name, found in catalogue.evaluated("moments", Moments(*np.array(terms))).items():
         if n_rows if name.startswith("first_order") else n_pair_rows:
@@ -257,7 +257,7 @@ def compare_bounds(
     n_classes: int | None = None,
     *,
     prior: ArrayLike | None = None,
-    delta: ArrayLike = 0.05,
+    delta: jax.typing.ArrayLike = 0.05,
     mask: ArrayLike | None = None,
 ) -> dict[str, Array]:
     """The bounds of `compare`, as a pure function for `jit` and `vmap`.

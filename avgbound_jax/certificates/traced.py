@@ -205,9 +205,8 @@ def _lowest(votes: Sequence[tuple[Method, Sequence[TracedClaim]]]) -> tuple[Cert
     best, dtype = capped.argmin(), capped.dtype
     terms = [[number, *each[1:]] for number, each in zip(numbers, found, strict=True)]
     row = jnp.stack([jnp.asarray(x, dtype) for row in terms for x in row]).reshape(-1, 4)[best]
-    return CertifiedBound(
-        capped[best], *row[:3].astype(jnp.int32), row[3], jnp.ones((), dtype)
-    ), best
+    number, n, k = row[:3].astype(jnp.int32)
+    return CertifiedBound(capped[best], number, n, k, row[3], jnp.ones((), dtype)), best
 
 
 def _pure_bounds(method: Method, claims: Sequence[TracedClaim]) -> list[Traced]:

@@ -188,10 +188,10 @@ def gibbs_bound(
         kl⁻¹(G⁺, (KL + ln(ξ(m)/δ₁)) / m)
 
     G⁺ is `betting_bound` at δ₂ = δ − δ₁ on the errors of draws that each see a few random rows.
-    So the time does not grow with the number of rows.
+    So the time does not grow with the number of rows. The first six arguments are those of
+    `drawn_bound`.
 
     Args:
-        key, apply, posterior, prior, inputs, labels: as for `drawn_bound`.
         delta: the chance δ that the bound fails, over the rows and the draws.
         n_draws: how many models are drawn. G⁺ adds about ln(2/δ₂)/`n_draws` or more.
         rows_per_draw: how many rows each is scored on. With m or more, each sees every row once.
@@ -233,10 +233,9 @@ def vote_bound(
         kl⁻¹(L⁺, (N·KL + ln(ξ(m)/δ₁)) / m) / Pr[Bin(N, ½) ≥ k]
 
     L⁺ is `betting_bound` on the chance that k or more of N draws err on a row. Each event has its
-    share of δ₁ and of δ₂.
+    share of δ₁ and of δ₂. The first six arguments are those of `drawn_bound`.
 
     Args:
-        key, apply, posterior, prior, inputs, labels: as for `drawn_bound`.
         delta: the chance δ that the bound fails, over the rows and the draws.
         n_tuples: how many tuples of models are drawn.
         tuple_size: the draws in a tuple, which is the largest N. The list has N = 1, 2, 3, 4, 6, 8,

@@ -216,10 +216,10 @@ class Program:
 
     def runner(self, batch: Any, args: tuple, workers: int) -> tuple[Callable[[Any], Any], int]:
         """A function from seeds to results on the host, and how many threads may call it."""
-        one = self.one.trace(batch[0], args).jaxpr.jaxpr
-        program = (
-            self.quickly_compiled if _is_mostly_compiling(one) and not is_staged() else self.run
-        )
+        program = self.run
+        is_alone = self.run is self.local and not is_staged()
+        if is_alone and _is_mostly_compiling(self.one.trace(batch[0], args).jaxpr.jaxpr):
+            program = self.quickly_compiled
         if workers > 1:
             closed = jax.make_jaxpr(self.run)(batch, args)
             workers = 1 if is_traced(closed.consts) else chunks_at_once(closed.jaxpr, workers)

@@ -122,7 +122,7 @@ def verify_search(cert: Certificate, votes: Votes) -> None:
     row_leads, errs = np.concatenate(blocks, 1)
     kept: list[Floats] = [np.ones(cert.n_rows)]
     if cert.copies is not None:
-        kept.append(1.0 * ~np.isin(np.arange(cert.n_rows), cert.copies.rows))
+        kept.append(np.where(np.isin(np.arange(cert.n_rows), cert.copies.rows), 0.0, 1.0))
     counts = [_Count(cert, unit_weights(cert, votes, rows), row_leads, errs) for rows in kept]
     passed = set.intersection(*(_passed(search, cert.delta, count.passes) for count in counts))
     if risk.lead is None:

@@ -45,7 +45,7 @@ _FIRST = {"concentration": 8, "lambda_": 1, "deviations": 3}
 _LARGEST = {"extra_draws": 16_384, "concentration": 4096, "lambda_": 8, "deviations": 4.5}
 
 
-def fit_logistic(seed: Array, task: Task, lasso: Array, ridge: Array, steps: int) -> Array:
+def fit_logistic(seed: Array, task: Task, lasso: Any, ridge: Any, steps: int) -> Array:
     """(starts, M) non-negative weights that minimise a penalised logistic loss.
 
     Args:
