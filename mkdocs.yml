@@ -34,6 +34,7 @@ plugins:
             docstring_section_style: list
             extensions: ["docs/hooks.py:Tidy"]
             filters: ["!^_"]
+            inherited_members: [fingerprint, n_groups]
             members_order: source
             merge_init_into_class: true
             separate_signature: true

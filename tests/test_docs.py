@@ -53,4 +53,5 @@ def test_the_site_builds_without_a_warning_and_has_every_public_name(tmp_path):
     entries = {entry["location"].partition("#avgbound_jax.")[2] for entry in index["docs"]}
     released = re.findall(r"^[\w.]+(?=$|\(.*\)$)", (ROOT / "tests" / "api.txt").read_text(), re.M)
     assert len(released) > 80
-    assert set(released) <= entries
+    at_root = {entry.partition(".")[2] for entry in entries}  # Each is shown under its topic.
+    assert set(released) <= entries | at_root
