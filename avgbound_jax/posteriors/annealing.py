@@ -43,7 +43,7 @@ _PILOT_TAG, _RUN_TAG = 0x70696C6F, 0x616E6E65
 # the way in stages. The run stops at a λ that suits the bound, and stays there for its last steps.
 _MOST_LAMBDA, _LEAST_LAMBDA, _POWER = 3.0, 0.7, 2.5
 _STAGES, _PILOT_SHARE, _LAST_SHARE, _MOST_LOOKS = 48, 0.1, 0.05, 50
-_FRICTION, _MOST_ANGLE, _MOST_KICK = 3.0, 0.5, 4.0
+_FRICTION, _MOST_ANGLE, _MOST_KICK, _FLOOR = 3.0, 0.5, 4.0, 0.25
 # The sum of the steps' squared energy errors at which the pilot aims, in nats² a row.
 _WASTE = 5e-5
 
@@ -91,7 +91,7 @@ def anneal(
     pilot, params = _start_pilot(pilot_key, prior)
     model = checked_model(apply, params, inputs, labels).requiring_numbers(prior)
     delta, log_delta = checked_delta(delta, dtype_of(prior))
-    target = _Target(model, prior)
+    target = _Target(model, prior, _FLOOR * _usual_variance(pilot_key, model, prior))
 
     stage_steps = max(round(_PILOT_SHARE * n_steps / _STAGES), 4)
     aim = math.sqrt(_WASTE * max(model.n_rows, 2000) / n_steps)
@@ -110,10 +110,14 @@ def anneal(
 
 
 class _Target(NamedTuple):
-    """The model and its prior, as functions of a flat position whose prior is standard normal."""
+    """The model and its prior, as functions of a flat position whose prior is standard normal.
+
+    `floor` is added to the scores' variance. Where that is near 0, the force would have no limit.
+    """
 
     model: Model
     prior: Normal
+    floor: Array
 
     def params(self, position: Array) -> Params:
         shifts = ravel_pytree(self.prior.mean)[1](position)
@@ -125,18 +129,33 @@ class _Target(NamedTuple):
         Scores are measured against their spread over the rows, since their scale changes no
         prediction. A score of −∞ rules a class out.
         """
-        scores = self.model.scores(self.params(position)).astype(position.dtype).T
-        allowed = scores != -jnp.inf
-        scores = jnp.where(allowed, scores, 0)
-        scores = jnp.where(allowed, scores - scores.mean(0, keepdims=True, where=allowed), 0)
-        variance = jnp.square(scores - 0.9 * scores.mean(1, keepdims=True)).mean()
+        scores, allowed, variance = _centred_scores(self.model, self.params(position))
         weight = _MOST_LAMBDA * depth**_POWER
-        sharpness = (1 + 16 * jnp.sqrt(weight)) * jax.lax.rsqrt(variance + 1e-20)
+        sharpness = (1 + 16 * jnp.sqrt(weight)) * jax.lax.rsqrt(variance + self.floor + 1e-20)
         # Without the barrier, the compiler works these two numbers out again for every row.
         weight, sharpness = jax.lax.optimization_barrier((weight, sharpness))
         chances = jax.nn.softmax(jnp.where(allowed, scores * sharpness, -1e9), axis=0)
         right = jax.nn.one_hot(self.model.labels, len(scores), dtype=bool, axis=0)
         return weight * jnp.where(right, 0, chances).sum()
+
+
+def _centred_scores(model: Model, params: Params) -> tuple[Array, Array, Array]:
+    """(C, m) scores less each row's mean, which of them are above −∞, and their variance."""
+    scores = model.scores(params).astype(dtype_of(params)).T
+    allowed = scores != -jnp.inf
+    scores = jnp.where(allowed, scores, 0)
+    scores = jnp.where(allowed, scores - scores.mean(0, keepdims=True, where=allowed), 0)
+    return scores, allowed, jnp.square(scores - 0.9 * scores.mean(1, keepdims=True)).mean()
+
+
+@jax.jit
+def _usual_variance(key: Array, model: Model, prior: Normal) -> Array:
+    """The median of the scores' variance over a few draws from the prior."""
+
+    def variance(each: Array) -> Array:
+        return _centred_scores(model, normal.draw(each, prior))[2]
+
+    return jnp.sort(jax.lax.map(variance, jax.random.split(key, 15)))[7]
 
 
 class _Point(NamedTuple):

@@ -62,14 +62,14 @@ def test_it_can_be_off_or_unwritable(use, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_only_a_command_that_compiles_fills_it(use, tmp_path):
-    def avgbound(command):
-        program = [sys.executable, "-m", "avgbound_jax", command, "votes.csv"]
+    def avgbound(command, *options):
+        program = [sys.executable, "-m", "avgbound_jax", command, "votes.csv", *options]
         return subprocess.run(program, cwd=tmp_path, capture_output=True, check=True)
 
     (tmp_path / "votes.csv").write_text("a,b,label\n" + "1,1,1\n0,1,0\n1,0,0\n" * 10)
     avgbound("certify")
     assert not (tmp_path / "cache").exists()
-    first = avgbound("learn")
+    first = avgbound("learn", "--method", "tandem")
     assert list((tmp_path / "cache").rglob("*-cache"))
-    again = avgbound("learn")
+    again = avgbound("learn", "--method", "tandem")
     assert (again.stdout, again.stderr) == (first.stdout, b"")

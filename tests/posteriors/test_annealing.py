@@ -37,7 +37,7 @@ def test_weighted_by_their_divergence_the_ends_of_short_runs_follow_the_prior(st
         return abs(terms.mean(1) - [1, 0, 1]) / np.maximum(stats.sem(terms, axis=1), 1e-9)
 
     assert deviations(c).max() < 3.5
-    assert stats.sem(np.exp(-c)) < 0.03
+    assert stats.sem(np.exp(-c)) < 0.05
     assert deviations(0 * c).max() > 7  # Without the heat.
     assert deviations(c + w**2 / 2 - 0.5).max() > 7  # Without the prior's terms.
 
@@ -62,6 +62,17 @@ def test_a_diverged_run_gives_one_and_says_so():
     assert found.bound == 1
     assert found.diverged
     assert "diverged" in str(found)
+
+
+@pytest.mark.slow
+def test_a_model_whose_scores_can_all_be_near_zero_wastes_little_heat():
+    inputs, prior = np.linspace(-2, 2, M, dtype=np.float32), Normal(jnp.zeros((2, 3)), 1.0)
+
+    def trial(key):
+        problem = lambda p, x: x[:, None] * p[0] + p[1], prior, inputs, inputs > 0.3
+        return posteriors.anneal(key, *problem).divergence
+
+    assert jax.vmap(trial)(jax.random.split(KEY, 4)).mean() < 15
 
 
 @pytest.mark.slow

@@ -131,7 +131,9 @@ def test_a_learner_that_memorises_groups_is_not_rewarded():
     votes, key = ab.hard_votes(said, labels, groups=rows), jax.random.key(0)
     cert = ab.learn(key, votes, prior_fraction=0.5)
     assert cert.bound >= 0.5
-    assert ab.learn(key, ab.hard_votes(said, labels), prior_fraction=0.5).bound < 0.1
+    ungrouped = ab.hard_votes(said, labels)
+    assert ab.learn(key, ungrouped, prior_fraction=0.5).bound >= 0.5
+    assert ab.learn(key, ungrouped, prior_fraction=0.5, waive="copies").bound < 0.1
     spent = cert.evidence.prior_rows
     assert sorted(np.bincount(rows[spent], minlength=30)) == [0] * 15 + [30] * 15
     ab.verify(cert, votes)

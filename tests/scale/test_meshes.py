@@ -59,6 +59,7 @@ def test_four_devices(tmp_path):
     np.testing.assert_allclose(found["sharded seeds"], expected, rtol=1e-4)
     expected = ab.sweep(worker.posterior_trial, worker.seeds(4))
     np.testing.assert_allclose(found["sharded posterior"], expected, rtol=1e-3)
+    assert found["traced shapes"].tolist() == [[4]] * 7
     # Rounding may send the search to another vote, which is about as good.
     expected = ab.sweep(worker.learned_trial, worker.seeds(4))
     np.testing.assert_allclose(found["sharded learner"], expected, rtol=0.03)
