@@ -109,7 +109,7 @@ def test_the_host_replays_the_same_bits_for_any_kind_of_key():
         len({int(word) for each in keys for word in (each.search, *each.votes, *each.rows)}) == 10
     )
     _, votes, rows = keys[0]
-    key, units = draws.spelled(votes, rows), np.array([9, 0, 6, 1]) * 2**20
+    key, units = draws.key_text(votes, rows), np.array([9, 0, 6, 1]) * 2**20
     counts = pure_draws._counts(votes, np.arange(3, dtype="u4"), units.cumsum(), np.uint32(77))
     np.testing.assert_array_equal(counts, [draws.draw(key, r, units / 2**24, 77) for r in range(3)])
     spent = pure_draws.some_rows(rows, np.ones(50, bool), np.int32(20))
