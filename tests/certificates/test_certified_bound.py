@@ -87,6 +87,7 @@ def test_no_weights_is_clopper_pearson():
         assert float(pure(votes, None, delta=delta).bound) == pytest.approx(exact, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_float32_under_vmap_is_close_and_seldom_below():
     said, labels = pools.predictions()
     weights = np.vstack([*VOTES.values(), np.random.default_rng(0).dirichlet(np.ones(12), 20)])

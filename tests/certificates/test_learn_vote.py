@@ -30,6 +30,7 @@ def checked(votes, found):
     return cert
 
 
+@pytest.mark.slow
 def test_a_batch_of_problems_that_different_methods_win():
     rng = np.random.default_rng(0)
 

@@ -87,7 +87,7 @@ def test_the_best_draw_pays_for_every_draw():
     ("key", "first", "rows"),
     [
         ("key", [607, 304, 89, 0], [5, 6, 8, 9]),
-        (draws.spelled([1, 2], [3, 4]), [597, 312, 91, 0], [0, 1, 4, 9]),
+        (draws.key_text([1, 2], [3, 4]), [597, 312, 91, 0], [0, 1, 4, 9]),
     ],
 )
 def test_draws_follow_the_posterior_and_never_change(key, first, rows):

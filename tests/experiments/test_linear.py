@@ -16,6 +16,7 @@ def test_a_rows_features_depend_only_on_it_and_the_rows_set_aside(scaling):
     assert whole.shape == (4, 4)
 
 
+@pytest.mark.slow
 def test_prints_a_table_in_which_the_learned_posterior_wins(tmp_path, monkeypatch, capsys):
     # 285 rows leave 200 to certify, with 3 features: the shape that the other tests compile.
     inputs = np.random.default_rng(0).normal(size=(285, 2))

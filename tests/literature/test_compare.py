@@ -177,6 +177,7 @@ def test_against_the_published_code_on_a_forest(shared):
     assert table["averaging"].bound == pytest.approx(float(baseline["given_eq23"]), rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_pure_form_gives_the_same_rows_for_any_mask(table):
     signs, garbage = 2 * PREDICTIONS - 1, np.ones((96, 3), int)
     padded = np.vstack([signs, garbage]), np.r_[2 * LABELS - 1, 0 * garbage[:, 0]]
