@@ -50,7 +50,7 @@ from avgbound_jax._cli import demo, main
 demo.SIZES, demo.N_SEEDS = (10,), 2
 sys.exit(main.main(["demo"]) or main.main(["fit", "-"]))
 """
-    table = "x,label\n" + "".join(f"{row**3 % 41 / 7},{row**3 % 41 > 20}\n" for row in range(40))
+    table = "x,label\n" + "".join(f"{row % 7 + row % 3 / 4},{row % 7 > 3}\n" for row in range(40))
     command = [sys.executable, "-c", script]
     found = subprocess.run(command, input=table, text=True, check=True, capture_output=True)
     assert found.stdout.count("With 95% confidence") == 2

@@ -125,8 +125,8 @@ GRIDS = {
     "standardised": lambda at: (at - at.mean()) / at.std(),
     "seconds": lambda at: 1.6e9 + 86400 * at,
     "working days": lambda at: np.busday_offset(DAY, at),
-    "months": lambda at: (DAY.astype("M8[M]") + at).astype("M8[D]"),
-    "yyyymmdd": lambda at: np.strings.replace((DAY + at).astype(str), "-", ""),
+    "months": lambda at: (DAY.astype("M8[M]") + at.astype("m8[M]")).astype("M8[D]"),
+    "yyyymmdd": lambda at: np.strings.replace((DAY + at.astype("m8[D]")).astype(str), "-", ""),
     "five minutes a day": lambda at: at // 5 * 1440 + at % 5,
     "row number with gaps": lambda at: np.random.default_rng(0).geometric(0.2, len(at)).cumsum(),
 }
