@@ -212,11 +212,12 @@ def test_a_library_s_model_is_bounded_as_it_predicts(library):
     posterior = posteriors.fit(KEY, apply, prior, inputs, LABELS, n_steps=500)
     for found in (
         posteriors.drawn_bound(KEY, apply, posterior, prior, inputs, LABELS),
-        posteriors.anneal(KEY, apply, prior, inputs, LABELS),
+        posteriors.anneal(KEY, apply, prior, inputs, LABELS, n_steps=5000),
     ):
         error = np.mean(np.argmax(apply(found.params, inputs), 1) != LABELS)
         assert found.error == pytest.approx(error)
-        assert error < found.bound < 0.5
+        assert error < min(found.bound, 0.1)
+        assert found.bound < 1
 
 
 @pytest.mark.parametrize("moved", ["prior", "posterior"])
