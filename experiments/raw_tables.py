@@ -27,6 +27,7 @@ from sklearn.svm import SVC
 
 import avgbound_jax as ab
 from avgbound_jax.models import CertifiedVoteClassifier
+from reports import numbered_keys, seed_of
 
 DELTA = 0.05
 MOST_LABELLED = 2000
@@ -64,7 +65,7 @@ def other_tables() -> dict[str, Table]:
 
 def split(key: jax.Array, n_rows: int) -> tuple[int, np.ndarray, np.ndarray]:
     """The number that `key` was made from, its labelled rows, and its test rows."""
-    seed = int(jax.random.key_data(key)[-1])
+    seed = seed_of(key)
     order, n_labelled = np.random.default_rng(seed).permutation(n_rows), int(0.8 * n_rows)
     labelled, test = np.split(order, [min(MOST_LABELLED, n_labelled)])
     return seed, labelled, test
@@ -113,7 +114,7 @@ def baseline(table: Table, keys: jax.Array) -> dict[str, float]:
 
 def compare(shared: Path | None, n_seeds: int, fraction: float | None) -> dict[str, dict]:
     """Each table's figures, for each seed."""
-    keys = jax.vmap(jax.random.key)(np.arange(n_seeds))
+    keys = numbered_keys(n_seeds)
     if shared is None:
         tables = other_tables()
         baselines = {name: baseline(table, keys) for name, table in tables.items()}
