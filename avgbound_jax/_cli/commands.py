@@ -162,7 +162,7 @@ def _recipe(args: Namespace, recipe: Recipe) -> Recipe:
 
 def _load(path: Path) -> tuple[Certificates, Recipe]:
     certificates, recipe = saved.load(path)
-    if certificates[0].prior is None:
+    if certificates[0].voters == "linear":
         raise FileError(path, "this certificate is for linear voters, which only Python can apply")
     if recipe is not None and recipe.is_fitted:
         try:

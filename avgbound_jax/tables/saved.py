@@ -135,8 +135,7 @@ def load(path: Path) -> tuple[Certificates, Recipe | None]:
     certificates, recipe, version = _read(path)
     try:
         for certificate in certificates:
-            if certificate.prior is not None:
-                check_terms(certificate)
+            check_terms(certificate)
         if recipe is not None and version == 1:
             _check_classes(recipe)
     except ValueError as error:
