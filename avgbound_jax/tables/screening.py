@@ -23,11 +23,13 @@ _ID = re.compile(r"(?i:(.*[ _.-])?(id|uuid))|.*[a-z]I[dD]")
 _INDEX = re.compile(r"idx|index|level_0|row|row[ _.]?(names?|number)|#")
 # Names that stand for an id if they have many values, and may otherwise be a category's.
 _LIKE_ID = re.compile(
-    r"id[ _.-].*|(.*[ _.-])?(guid|ids)|groups|(patient|subject|subj|participant|person|user|"
-    r"customer|client|speaker|author|household|family|student|account|session|device)"
-    r"[ _.-]?(id|no\.?|nr|nbr|num|number|code|key|name|#)?"
+    r"id[ _.-].*|(.*[ _.-])?(guid|ids|pid|uid|mrn|usubjid)|groups|(id)?(patient|subject|subj|"
+    r"participant|person|user|customer|client|speaker|author|household|family|student|account|"
+    r"session|device|case|record)[ _.-]?(id|no\.?|nr|nbr|num|number|code|key|name|#)?"
 )
 _FEW_IDS = 20
+_DAY = 86_400
+_MOST_PAIRS, _MOST_COLUMNS = 2000, 64  # These are enough to see whether rows cluster.
 
 # Below this many rows, real data may follow any pattern by chance.
 ENOUGH_ROWS = 10
@@ -84,9 +86,9 @@ def screen_table(
         is_read: whether the vote depends on a column.
         compared: the columns in which copies agree; None is all but the ids.
     """
-    counters = [column for column in columns if _is_counter(column, labels)]
+    counters = [column for column in columns if _is_counter(_positions(column))]
     for column in counters if "row_counter" not in waived else ():
-        if _sorts(column.as_numbers(), labels, groups) and is_read(column):
+        if _sorts(_positions(column), labels, groups) and is_read(column):
             if column.name not in keep:
                 finding = (
                     f"the column {column.name!r} numbers the rows, to judge by its evenly "
@@ -97,7 +99,8 @@ def screen_table(
     if "copies" in waived:
         return Screened(waivers(waived), None, compared=True)
     compared = without_ids(columns) if compared is None else compared
-    hidden = {column.name for column in counters}  # A counter would tell copies apart.
+    # A counter or a time stamp would tell copies apart.
+    hidden = {column.name for column in [*counters, *filter(_is_time_stamp, compared)]}
     cells = [comparable(column) for column in compared if column.name not in hidden]
     return Screened(waivers(waived), units.table_twins(cells, labels) if cells else None, True)
 
@@ -167,15 +170,38 @@ def changes_output(predict: Callable[[Any], np.ndarray], table: Any, place: int)
     return not np.array_equal(predict(table), predict(changed))
 
 
-def _is_counter(column: Column, labels: np.ndarray) -> bool:
+def _dates(column: Column) -> Floats | None:
+    """The cells in seconds, if the column holds dates."""
+    if np.isfinite(column.numbers).any() or not column.date_order(slice(100))[0]:
+        return None
+    return column.as_dates(bool(column.date_order()[1]))
+
+
+def _positions(column: Column) -> Floats:
+    """The numbers that may count the rows.
+
+    A time of day may only say when a row was written. A calendar day is taken for a fact about it.
+    """
+    seconds = _dates(column)
+    if seconds is None or not (seconds[np.isfinite(seconds)] % _DAY).any():
+        return column.as_numbers()
+    return np.rint(1000 * seconds)  # Whole numbers count the rows if they only rise.
+
+
+def _is_time_stamp(column: Column) -> bool:
+    """Whether nearly every row has a date or a time of its own."""
+    seconds = _dates(column)
+    return seconds is not None and len(np.unique(seconds)) > 0.9 * len(seconds)
+
+
+def _is_counter(cells: Floats) -> bool:
     """Whether the values, in any order, are too evenly spaced and too seldom equal for chance.
 
     Independent draws from a grid so coarse would often collide. Whole numbers that only rise, or
     only fall, count the rows too, whatever their steps.
     """
-    numbers = column.as_numbers()
-    numbers = numbers[np.isfinite(numbers)]
-    if len(numbers) < max(ENOUGH_ROWS, len(labels) / 2):
+    numbers = cells[np.isfinite(cells)]
+    if len(numbers) < max(ENOUGH_ROWS, len(cells) / 2):
         return False
     steps, gaps = np.diff(numbers), np.diff(np.unique(numbers))
     if (numbers % 1 == 0).all() and ((steps > 0).all() or (steps < 0).all()):
@@ -199,14 +225,45 @@ def _sorts(numbers: Floats, labels: np.ndarray, groups: Integers | None) -> bool
 
 
 def _acts_as_id(column: Column, columns: Sequence[Column], labels: np.ndarray) -> bool:
-    """Whether this column puts distinct rows in sets of one size, each with one label."""
+    """Whether this column puts distinct rows in sets that keep to one label.
+
+    So may a telling category. The sets must therefore also be of one size, or be clusters.
+    """
     cells = comparable(column)
     if len(columns) < 2 or (cells[:1000] % 1 > 0).any() or len(np.unique(cells[:1000])) < 5:
         return False
     ids = units.row_numbers([cells])
     if units.repetition(np.bincount(ids)) == 1:
-        return False
+        return _are_clusters(ids, [other for other in columns if other is not column], labels)
     n_ids = ids.max() + 1
     is_pure = units.row_numbers([ids, labels]).max() < 1.2 * n_ids
     are_copies = units.row_numbers(map(comparable, columns)).max() < 1.5 * n_ids
     return bool(labels.min() < labels.max() and is_pure and not are_copies)
+
+
+def _are_clusters(ids: Integers, columns: Sequence[Column], labels: np.ndarray) -> bool:
+    """Whether rows with one id are alike, in their label and in the other `columns`.
+
+    It takes two rows for each id. The first must mostly be nearer to the second than to a row with
+    the next id of that label. A real quantity fails this, since its next value is about as near.
+    """
+    sizes = np.bincount(ids)
+    repeated = np.flatnonzero(sizes > 1)
+    if len(repeated) <= _FEW_IDS or sizes[repeated].sum() < len(ids) / 2:
+        return False
+    order = np.random.default_rng(0).permutation(len(ids))
+    order = order[ids[order].argsort(kind="stable")]
+    starts = (sizes.cumsum() - sizes)[repeated[:_MOST_PAIRS]]
+    starts = starts[labels[order[starts]].argsort(kind="stable")]
+    first, second = order[starts], order[starts + 1]
+    by_chance = 1 - np.square(np.bincount(labels[first]) / len(first)).sum()
+    if np.mean(labels[first] != labels[second]) >= by_chance / 2:
+        return False
+    distances = np.zeros((2, len(first)))
+    for column in columns[:: -(-len(columns) // _MOST_COLUMNS)]:
+        cells = comparable(column)[[first, second, np.roll(second, 1)]]
+        ranks = np.unique(cells, return_inverse=True)[1].reshape(cells.shape)
+        distances += np.square((ranks[1:] - ranks[0]) / (ranks.std() or 1))
+    own, other = distances[:, distances[0] > 0]  # Exact copies are another doubt's matter.
+    n_nearer = np.count_nonzero(own < other)
+    return bool(n_nearer > len(own) * 3 / 4 and n_nearer > (len(own) + 5 * len(own) ** 0.5) / 2)

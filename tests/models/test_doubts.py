@@ -20,7 +20,9 @@ RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(400, 3)), RANDOM.integers(2, size=400)
 FRESH = RANDOM.normal(size=(400, 3))
 PEOPLE = np.repeat(np.arange(80), 5)
+VISITS = np.random.default_rng(1).integers(100, size=400)
 SORTED = np.arange(400) >= 200
+START = pd.Timestamp("2024-03-01")
 
 
 def tree():
@@ -62,6 +64,28 @@ def test_the_estimator_refuses_repeated_ids_unless_they_are_the_groups(table):
     assert fitted(table, Y[PEOPLE], groups=PEOPLE).certificate_.bound > 0.5
 
 
+@pytest.mark.parametrize("name", ["MRN", "case_no", "idPatient", "pid"])
+def test_other_names_of_ids_are_known(name):
+    with pytest.raises(ValueError, match=f"'{name}' looks like an id"):
+        fitted(framed(**{name: VISITS}), Y)
+
+
+@pytest.mark.parametrize("ids", [VISITS, [f"p{n}" for n in VISITS]])
+@pytest.mark.parametrize("labels", [Y[VISITS], VISITS >= 50])
+def test_an_id_of_any_name_is_known_by_its_clusters_of_unequal_sizes(ids, labels):
+    visits = pd.DataFrame(X[VISITS] + FRESH / 4, columns=list("abc")).assign(who=ids)
+    with pytest.raises(ValueError, match="'who' looks like an id"):
+        fitted(visits, labels)
+    assert fitted(visits, labels, groups="who").certificate_.n_groups
+
+
+def test_a_telling_category_or_quantity_is_no_id():
+    town = framed(town=[f"t{n}" for n in VISITS // 3])
+    assert fitted(town, Y[VISITS // 3]).certificate_.bound < 0.3
+    age = framed(age=VISITS, height=VISITS + X[:, 0], weight=VISITS + X[:, 1])
+    assert fitted(age[["age", "height", "weight"]], VISITS >= 50).certificate_.bound < 0.1
+
+
 @pytest.mark.parametrize("rows", ["unseen", "out_of_bag", "training"])
 def test_every_kind_of_rows_refuses_repeated_ids(rows):
     table = framed(patient_id=PEOPLE)
@@ -94,6 +118,30 @@ def test_a_counter_of_a_sorted_table_is_refused(counter):
     with pytest.raises(ValueError, match="'column 3' numbers the rows"):
         through("out_of_bag", np.c_[X, counter], SORTED)
     assert fitted(np.c_[X, counter], Y).certificate_.bound > 0.45
+
+
+@pytest.mark.parametrize("form", [pd.Series, lambda times: times.astype(str)])
+def test_a_time_stamp_counts_the_rows_and_a_calendar_day_does_not(form):
+    written = form(START + pd.to_timedelta(RANDOM.integers(1, 9000, 400).cumsum(), "ms"))
+    with pytest.raises(ValueError, match="'written' numbers the rows"):
+        fitted(framed(written=written), SORTED)
+    assert fitted(framed(written=written), Y).certificate_.bound > 0.45
+    days = form(pd.date_range(START, periods=400))
+    assert fitted(framed(day=days), SORTED).certificate_.bound < 0.05
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        pd.date_range(START, periods=400),
+        START + pd.to_timedelta(RANDOM.integers(10**8, size=400), "s"),
+        [f"ticket {n:x}" for n in RANDOM.integers(2**40, size=400)],
+    ],
+)
+def test_a_stamp_on_each_row_does_not_hide_copies(stamps):
+    table = pd.DataFrame(X[VISITS], columns=list("abc")).assign(stamp=stamps)
+    cert = fitted(table, Y[VISITS], "trees").certificate_
+    assert cert.bound > 0.5 > cert.copies.counts[0].bound
 
 
 def test_a_counter_matters_only_if_it_is_read():

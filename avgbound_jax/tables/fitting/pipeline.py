@@ -100,9 +100,8 @@ def fit_vote(
     else:
         voters = aimed(first(n_spent))
     ((n, spent, labels, notes),) = stages
-    if (
-        len(spent.labels) < _FEW_ROWS
-    ):  # No more rows will be spent, so an unreadable cell now raises.
+    if len(spent.labels) < _FEW_ROWS:
+        # No more rows will be spent, so an unreadable cell now raises.
         _spend(source, order[:n], goal, lenient=False)
     features, rows = spent.frame.features, np.sort(source.rows_of(order[n:])[0])
     classes = source.named(spent.classes)
@@ -140,6 +139,9 @@ def _screened(
     def predict(raw: Any) -> np.ndarray:
         return voters.choices(read_frame(frame.features, columns_of(raw), raw=raw))
 
+    # Text that never repeats has no category, so only voters that read raw rows can see it.
+    unseen = [x.name for x in frame.features if x.kind == "category" and not x.categories]
+    seen = frame.arrays.keys() - (unseen if frame.raw is None else ())
     return screening.screen_table(
         source.columns,
         labels,
@@ -147,7 +149,7 @@ def _screened(
         groups=source.groups,
         keep=source.keep,
         is_read=is_read,
-        compared=[column for column in source.columns if column.name in frame.arrays],
+        compared=[column for column in source.columns if column.name in seen],
     )
 
 
