@@ -23,6 +23,7 @@ DOUBTS = {
     "leaks": "the voters saw neither the counted rows nor their labels",
     "inverted_mask": "the heldout mask is True where a voter never saw a row",
     "reused_rows": "the unlabelled rows are a fresh sample",
+    "trained_start": "the prior's centre, or the learner's start, came from other rows",
 }
 
 
@@ -62,6 +63,9 @@ _REMEDIES = {
         command="save the array 'heldout' as True where a voter never saw a row",
     ),
     "reused_rows": Remedy("give further rows, which had no part in making the vote"),
+    "trained_start": Remedy(
+        "start from zeros or random weights, or certify the trained network with certify_trained"
+    ),
     # The rest are for the cells and the columns of a table.
     "keep": Remedy("(`keep` keeps it)", command="(--keep keeps it)"),
     "type": Remedy(
