@@ -6,169 +6,29 @@ on first use, so that the command line starts without waiting for JAX.
 
 from typing import TYPE_CHECKING
 
-from avgbound_jax._support import lazy_exports
+import lazy_loader
+
+from avgbound_jax import bounds, certificates, learners, primitives, sweeps, tables
 
 __version__ = "0.2.0"
 
-__all__ = [
-    "Certificate", "Evidence", "Gaussian", "GaussianMixture", "GaussianModels", "LinearVotes",
-    "NaiveBayesModels", "SolverStatus", "StumpPool", "ToyProblem", "VerificationError", "Votes",
-    "adaboost", "answer_votes", "averaging_bound", "averaging_objective", "bagging", "bayes_point",
-    "bayes_posterior", "bennett_bound", "best_bound", "betting_bound", "biggs_guedj_bound",
-    "binomial_tail", "bound_difference", "bound_grid", "bounded_outputs", "c_bound", "catoni_bound",
-    "certified_bound", "certify", "certify_learned", "certify_path", "chebyshev_cantelli_bound",
-    "check_bound", "check_proof", "clopper_pearson_bound", "compare", "compare_bounds",
-    "cross_fitted_bound", "dirichlet_margin_bound", "disagreement_bound", "entropy",
-    "entropy_bound", "exact_averaging_bound", "find_threshold", "first_order_bound",
-    "first_order_lambda_bound", "fixed_averaging_bound", "fourier_features", "gaussian_kl",
-    "gaussian_margins", "gaussian_models", "gaussian_vote", "gibbs", "hard_votes", "joint_c_bound",
-    "kernel_features", "kl_divergence", "kl_inverse", "kl_inverse_lower", "kth_margin_bound",
-    "learn", "learn_gaussian", "learn_vote", "linear_med", "linear_predict", "linear_votes",
-    "load_certificate", "load_table", "majority_answer", "majority_vote", "margin_bound",
-    "margin_loss", "margins", "max_margin", "med", "minimize_bound", "mrec", "mrec_path", "mred",
-    "naive_bayes_models", "occam_bound", "pac_bayes_bound", "pac_bayes_kl_bound", "paper_n_draws",
-    "partition_bound", "predict", "quantile_cuts", "real_votes", "results_table", "rival_margins",
-    "rows_needed", "running_bound", "sample_linear_vote", "sample_vote", "save_certificate",
-    "selective_curve", "soft_votes", "split_kl_bound", "split_rows", "stabilize",
-    "stochastic_dirichlet_bound", "stump_outputs", "stump_pool", "stump_pool_from_ranges",
-    "summarize", "sweep", "tandem_bound", "toy_problem", "unexpected_bernstein_bound",
-    "urn_bound_grid", "urn_divergence", "use_compilation_cache", "verify", "vote_error",
-    "vote_risks", "winnow",
-]  # fmt: skip
-
 if TYPE_CHECKING:
-    from avgbound_jax import (
-        bounds,
-        certificates,
-        learners,
-        models,
-        plots,
-        posteriors,
-        primitives,
-        risks,
-        sweeps,
-        tables,
-    )
-    from avgbound_jax.bounds import (
-        averaging_bound,
-        averaging_objective,
-        bennett_bound,
-        best_bound,
-        betting_bound,
-        biggs_guedj_bound,
-        bound_grid,
-        c_bound,
-        catoni_bound,
-        chebyshev_cantelli_bound,
-        check_proof,
-        clopper_pearson_bound,
-        cross_fitted_bound,
-        dirichlet_margin_bound,
-        disagreement_bound,
-        entropy_bound,
-        exact_averaging_bound,
-        first_order_bound,
-        first_order_lambda_bound,
-        fixed_averaging_bound,
-        joint_c_bound,
-        kth_margin_bound,
-        margin_bound,
-        occam_bound,
-        pac_bayes_bound,
-        pac_bayes_kl_bound,
-        paper_n_draws,
-        partition_bound,
-        running_bound,
-        split_kl_bound,
-        stochastic_dirichlet_bound,
-        tandem_bound,
-        unexpected_bernstein_bound,
-        urn_bound_grid,
-        vote_risks,
-    )
-    from avgbound_jax.certificates import (
-        Certificate,
-        Evidence,
-        LinearVotes,
-        VerificationError,
-        Votes,
-        answer_votes,
-        bound_difference,
-        certified_bound,
-        certify,
-        certify_learned,
-        certify_path,
-        check_bound,
-        compare,
-        compare_bounds,
-        find_threshold,
-        hard_votes,
-        learn,
-        learn_vote,
-        linear_predict,
-        linear_votes,
-        majority_answer,
-        majority_vote,
-        real_votes,
-        rows_needed,
-        selective_curve,
-        soft_votes,
-        verify,
-    )
-    from avgbound_jax.learners import (
-        GaussianModels,
-        NaiveBayesModels,
-        SolverStatus,
-        StumpPool,
-        ToyProblem,
-        adaboost,
-        bagging,
-        bayes_point,
-        bayes_posterior,
-        bounded_outputs,
-        fourier_features,
-        gaussian_models,
-        gibbs,
-        kernel_features,
-        learn_gaussian,
-        linear_med,
-        max_margin,
-        med,
-        minimize_bound,
-        mrec,
-        mrec_path,
-        mred,
-        naive_bayes_models,
-        quantile_cuts,
-        stabilize,
-        stump_outputs,
-        stump_pool,
-        stump_pool_from_ranges,
-        toy_problem,
-        winnow,
-    )
-    from avgbound_jax.primitives import (
-        Gaussian,
-        GaussianMixture,
-        binomial_tail,
-        entropy,
-        gaussian_kl,
-        gaussian_margins,
-        gaussian_vote,
-        kl_divergence,
-        kl_inverse,
-        kl_inverse_lower,
-        margin_loss,
-        margins,
-        predict,
-        rival_margins,
-        sample_linear_vote,
-        sample_vote,
-        split_rows,
-        urn_divergence,
-        vote_error,
-    )
-    from avgbound_jax.sweeps import results_table, summarize, sweep, use_compilation_cache
-    from avgbound_jax.tables import load_certificate, load_table, save_certificate
+    from avgbound_jax import models, plots, posteriors, risks
+    from avgbound_jax.bounds import *
+    from avgbound_jax.certificates import *
+    from avgbound_jax.learners import *
+    from avgbound_jax.primitives import *
+    from avgbound_jax.sweeps import *
+    from avgbound_jax.tables import *
 else:
-    __getattr__, __dir__ = lazy_exports(__name__)
+    _AT_ROOT = {
+        "bounds": [name for name in bounds.__all__ if name != "declare"],
+        "certificates": certificates.__all__,
+        "learners": learners.__all__,
+        "primitives": primitives.__all__,
+        "sweeps": sweeps.__all__,
+        "tables": tables.__all__,
+    }
+    _TOPICS = [*_AT_ROOT, "models", "plots", "posteriors", "risks"]
+    __getattr__, __dir__, _ = lazy_loader.attach(__name__, _TOPICS, _AT_ROOT)
+    __all__ = sorted(name for names in _AT_ROOT.values() for name in names)

@@ -1,10 +1,8 @@
-"""Plumbing that every layer shares: lazy imports, progress bars, threads and safe writes."""
+"""Plumbing that every layer shares: optional imports, progress bars, threads and safe writes."""
 
-import ast
 import contextlib
 import functools
 import importlib
-import inspect
 import os
 import secrets
 import stat
@@ -13,31 +11,9 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
-
-
-def lazy_exports(package: str) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__getattr__` and `__dir__`, which load each name on its first use.
-
-    The names are those that the package imports under `if TYPE_CHECKING`, so type checkers, the
-    manual and the running program all read one list.
-    """
-    module = sys.modules[package]
-    (block,) = (x for x in ast.parse(inspect.getsource(module)).body if isinstance(x, ast.If))
-    lines = (line for line in block.body if isinstance(line, ast.ImportFrom))
-    homes = {alias.name: str(line.module) for line in lines for alias in line.names}
-
-    def load(name: str) -> Any:
-        if name not in homes:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        if homes[name] == package:
-            return importlib.import_module(f"{package}.{name}")
-        setattr(module, name, getattr(importlib.import_module(homes[name]), name))
-        return getattr(module, name)
-
-    return load, lambda: [*homes, *(name for name in vars(module) if name.startswith("__"))]
 
 
 class MissingExtraError(ImportError):

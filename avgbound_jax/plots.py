@@ -4,7 +4,9 @@ Each draws on the matplotlib axis `ax`, or on a new figure, and returns the axis
 as given, not as mathtext.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -20,6 +22,9 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from avgbound_jax.sweeps.summary import Summary
+
+Lines = dict[Any, tuple[np.ndarray, "Summary"]]
+"""Under each line's name, its values of x and the statistics at each."""
 
 
 def given_or_new(ax: "Axes | None", height: float = 4) -> "Axes":
@@ -157,10 +162,10 @@ def sweep(
     """The mean over seeds at each x, with error bars.
 
     Args:
-        x: the values swept, such as sample sizes; or the name of the field of `results` that holds
-            them, as for `by` in `results_table`.
+        x: the values swept, such as sample sizes; or a name for them, which is the field of
+            `results` that holds them, unless they are its keys.
         results: a (seeds, len(x)) array, a mapping from names to such arrays, or the `Summary` of
-            either.
+            either; or a mapping from each x to its sweep, nested as for `results_table`.
         spread: bars of one standard deviation ("std") or one standard error ("sem").
         label: the name of a lone array's line in the legend.
         ax: the axis to draw on.
@@ -170,28 +175,14 @@ def sweep(
     """
     if spread not in ("std", "sem"):
         raise ValueError(f"spread must be 'std' or 'sem', got {spread!r}")
-    summaries, axis_name = _summaries(results, label), x if isinstance(x, str) else None
-    if axis_name is not None:
-        if axis_name not in summaries:
-            raise ValueError(f"x names {axis_name!r}, but the results are {list(summaries)}")
-        x, deviations, _ = summaries.pop(axis_name)
-        if (np.asarray(deviations) > 1e-5 * np.abs(x)).any():
-            raise ValueError(f"{axis_name!r} must have the same values for every seed")
-    x = vector("x", x)
-    lines = [
-        (
-            name,
-            vector("each seed's results", line.mean, len(x)),
-            np.asarray(getattr(line, spread)),
-        )
-        for name, line in summaries.items()
-    ]
+    lines = (_lines_of_arrays if _holds_x_as_an_axis(results) else _lines_by_key)(x, results, label)
     ax = given_or_new(ax)
-    for name, mean, bars in lines:
+    for name, (places, line) in lines.items():
+        bars = np.asarray(getattr(line, spread))
         errors = None if np.isnan(bars).all() else bars
-        ax.errorbar(x, mean, errors, marker="o", markersize=3, capsize=2, label=literal(name))
-    if axis_name is not None:
-        ax.set_xlabel(literal(axis_name) or "")
+        ax.errorbar(places, line.mean, errors, marker="o", ms=3, capsize=2, label=literal(name))
+    if isinstance(x, str):
+        ax.set_xlabel(literal(x) or "")
     return with_legend(ax)
 
 
@@ -305,16 +296,56 @@ def _loss(cert: Certificate) -> float:
     return float(combined(cert.risk or ERROR, [Rate(p.rate) for p in cert.parts], losses)[0])
 
 
-def _summaries(results: Any, label: str | None) -> "dict[Any, Summary]":
-    """Each line's name and statistics."""
-    from avgbound_jax.sweeps.summary import (
-        Summary,
-        summarize,  # It loads JAX.
-    )
+def _holds_x_as_an_axis(results: Any) -> bool:
+    """Whether the results are arrays over seeds and x, and not a sweep for each x."""
+    if not isinstance(results, Mapping):
+        return True
+    return not any(isinstance(x, Mapping | tuple) or np.ndim(x) == 1 for x in results.values())
 
-    if isinstance(results, Summary):
-        if not isinstance(results.mean, Mapping):
-            return {label: results}
-        return {name: Summary(*(part[name] for part in results)) for name in results.mean}
-    named = results if isinstance(results, Mapping) else {label: results}
-    return {name: summarize(np.asarray(values)) for name, values in named.items()}
+
+def _lines_of_arrays(x: ArrayLike | str, results: Any, label: str | None) -> Lines:
+    from avgbound_jax.sweeps.summary import Summary, summarize  # It loads JAX.
+
+    if not isinstance(results, Summary):
+        named = results if isinstance(results, Mapping) else {label: results}
+        lines = {name: summarize(np.asarray(values)) for name, values in named.items()}
+    elif isinstance(results.mean, Mapping):
+        lines = {name: Summary(*(part[name] for part in results)) for name in results.mean}
+    else:
+        lines = {label: results}
+    if isinstance(field := x, str):
+        if field not in lines:
+            raise ValueError(f"x names {field!r}, but the results are {list(lines)}")
+        x, deviations, _ = lines.pop(field)
+        if (np.asarray(deviations) > 1e-5 * np.abs(x)).any():
+            raise ValueError(f"{field!r} must have the same values for every seed")
+    places = vector("x", x)
+    for line in lines.values():
+        vector("each seed's results", line.mean, len(places))
+    return {name: (places, line) for name, line in lines.items()}
+
+
+def _lines_by_key(x: ArrayLike | str, results: Mapping, label: str | None) -> Lines:
+    """One level of keys holds x. The other levels and the measures name the lines."""
+    from avgbound_jax.sweeps.summary import Summary, observations, summarize
+
+    if not any(isinstance(sweep, Mapping | tuple | list) for sweep in results.values()):
+        results = {key: {label or "": sweep} for key, sweep in results.items()}
+    found = list(observations(results, None, {}))
+    wanted = None if isinstance(x, str) else set(np.float32(vector("x", x)).flat)
+    for level in found[0].labels if found else ():
+        keys: set[Any] = {one.labels.get(level) for one in found}
+        numeric = all(isinstance(key, Real) for key in keys)
+        if numeric and wanted in (None, set(map(np.float32, keys))):
+            break
+    else:
+        raise ValueError(f"one level of the results must have the values of x as keys, got {x!r}")
+    seeds: dict[str, dict[float, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for one in found:
+        others = [str(key) for name, key in one.labels.items() if name != level]
+        seeds[", ".join([*others, one.column])][one.labels[level]].append(one.value)
+    lines = {}
+    for name, by_x in seeds.items():
+        points = [summarize(np.array(by_x[place])) for place in sorted(by_x)]
+        lines[name or None] = np.array(sorted(by_x), float), Summary(*np.transpose(points))
+    return lines

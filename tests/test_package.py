@@ -106,6 +106,15 @@ def test_each_topic_shows_its_names_and_the_root_has_the_same_objects():
     assert at_root == set(ab.__all__)
 
 
+def test_type_checkers_see_the_names_that_each_topic_loads():
+    for topic in TOPICS:
+        module = getattr(ab, topic)
+        if hasattr(module, "lazy_loader"):
+            seen = set(imports(Path(module.__file__))) - {"lazy_loader", "typing.TYPE_CHECKING"}
+            loaded = {f"{getattr(module, name).__module__}.{name}" for name in module.__all__}
+            assert loaded == {f"{module.__name__}.{name}" for name in seen}
+
+
 def test_imports_point_down():
     for path in (ROOT / "avgbound_jax").rglob("*.py"):
         depth = DEPTH[path.relative_to(ROOT / "avgbound_jax").parts[0].removesuffix(".py")]

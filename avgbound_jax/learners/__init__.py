@@ -2,36 +2,56 @@
 
 from typing import TYPE_CHECKING
 
-from avgbound_jax._support import lazy_exports
-
-__all__ = [
-    "GaussianModels", "NaiveBayesModels", "SolverStatus", "StumpPool", "ToyProblem", "adaboost",
-    "bagging", "bayes_point", "bayes_posterior", "bounded_outputs", "fourier_features",
-    "gaussian_models", "gibbs", "kernel_features", "learn_gaussian", "linear_med", "max_margin",
-    "med", "minimize_bound", "mrec", "mrec_path", "mred", "naive_bayes_models", "quantile_cuts",
-    "stabilize", "stump_outputs", "stump_pool", "stump_pool_from_ranges", "toy_problem", "winnow",
-]  # fmt: skip
+import lazy_loader
 
 if TYPE_CHECKING:
-    from avgbound_jax.learners.averagers import bagging, bayes_posterior, gibbs
-    from avgbound_jax.learners.boosting import adaboost
-    from avgbound_jax.learners.interior_point import max_margin
-    from avgbound_jax.learners.linear_posteriors import bayes_point, linear_med
-    from avgbound_jax.learners.linear_search import learn_gaussian, stabilize
-    from avgbound_jax.learners.minimize import minimize_bound
-    from avgbound_jax.learners.online import winnow
-    from avgbound_jax.learners.pools.cuts import quantile_cuts, stump_outputs
-    from avgbound_jax.learners.pools.discriminants import (
-        GaussianModels,
-        NaiveBayesModels,
-        bounded_outputs,
-        gaussian_models,
-        naive_bayes_models,
-    )
-    from avgbound_jax.learners.pools.kernels import fourier_features, kernel_features
-    from avgbound_jax.learners.pools.stumps import StumpPool, stump_pool, stump_pool_from_ranges
-    from avgbound_jax.learners.pools.toy import ToyProblem, toy_problem
-    from avgbound_jax.learners.problem import SolverStatus
-    from avgbound_jax.learners.relative_entropy import med, mrec, mrec_path, mred
+    from .averagers import bagging as bagging
+    from .averagers import bayes_posterior as bayes_posterior
+    from .averagers import gibbs as gibbs
+    from .boosting import adaboost as adaboost
+    from .interior_point import max_margin as max_margin
+    from .linear_posteriors import bayes_point as bayes_point
+    from .linear_posteriors import linear_med as linear_med
+    from .linear_search import learn_gaussian as learn_gaussian
+    from .linear_search import stabilize as stabilize
+    from .minimize import minimize_bound as minimize_bound
+    from .online import winnow as winnow
+    from .pools.cuts import quantile_cuts as quantile_cuts
+    from .pools.cuts import stump_outputs as stump_outputs
+    from .pools.discriminants import GaussianModels as GaussianModels
+    from .pools.discriminants import NaiveBayesModels as NaiveBayesModels
+    from .pools.discriminants import bounded_outputs as bounded_outputs
+    from .pools.discriminants import gaussian_models as gaussian_models
+    from .pools.discriminants import naive_bayes_models as naive_bayes_models
+    from .pools.kernels import fourier_features as fourier_features
+    from .pools.kernels import kernel_features as kernel_features
+    from .pools.stumps import StumpPool as StumpPool
+    from .pools.stumps import stump_pool as stump_pool
+    from .pools.stumps import stump_pool_from_ranges as stump_pool_from_ranges
+    from .pools.toy import ToyProblem as ToyProblem
+    from .pools.toy import toy_problem as toy_problem
+    from .problem import SolverStatus as SolverStatus
+    from .relative_entropy import med as med
+    from .relative_entropy import mrec as mrec
+    from .relative_entropy import mrec_path as mrec_path
+    from .relative_entropy import mred as mred
 else:
-    __getattr__, __dir__ = lazy_exports(__name__)
+    __getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs={
+        "averagers": ["bagging", "bayes_posterior", "gibbs"],
+        "boosting": ["adaboost"],
+        "interior_point": ["max_margin"],
+        "linear_posteriors": ["bayes_point", "linear_med"],
+        "linear_search": ["learn_gaussian", "stabilize"],
+        "minimize": ["minimize_bound"],
+        "online": ["winnow"],
+        "pools.cuts": ["quantile_cuts", "stump_outputs"],
+        "pools.discriminants": [
+            "GaussianModels", "NaiveBayesModels", "bounded_outputs", "gaussian_models",
+            "naive_bayes_models",
+        ],
+        "pools.kernels": ["fourier_features", "kernel_features"],
+        "pools.stumps": ["StumpPool", "stump_pool", "stump_pool_from_ranges"],
+        "pools.toy": ["ToyProblem", "toy_problem"],
+        "problem": ["SolverStatus"],
+        "relative_entropy": ["med", "mrec", "mrec_path", "mred"],
+    })  # fmt: skip

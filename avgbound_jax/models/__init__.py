@@ -2,18 +2,22 @@
 
 from typing import TYPE_CHECKING
 
-from avgbound_jax._support import lazy_exports
-
-__all__ = [
-    "CertifiedVoteClassifier", "DeepEnsemble", "ModelVotes", "certify_model", "certify_network",
-    "model_votes", "network_votes", "predict_vote",
-]  # fmt: skip
+import lazy_loader
 
 if TYPE_CHECKING:
-    from avgbound_jax.models.certifying import certify_model, model_votes
-    from avgbound_jax.models.estimator import CertifiedVoteClassifier
-    from avgbound_jax.models.networks import certify_network, network_votes
-    from avgbound_jax.models.opaque import DeepEnsemble
-    from avgbound_jax.models.voters import ModelVotes, predict_vote
+    from .certifying import certify_model as certify_model
+    from .certifying import model_votes as model_votes
+    from .estimator import CertifiedVoteClassifier as CertifiedVoteClassifier
+    from .networks import certify_network as certify_network
+    from .networks import network_votes as network_votes
+    from .opaque import DeepEnsemble as DeepEnsemble
+    from .voters import ModelVotes as ModelVotes
+    from .voters import predict_vote as predict_vote
 else:
-    __getattr__, __dir__ = lazy_exports(__name__)
+    __getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs={
+        "certifying": ["certify_model", "model_votes"],
+        "estimator": ["CertifiedVoteClassifier"],
+        "networks": ["certify_network", "network_votes"],
+        "opaque": ["DeepEnsemble"],
+        "voters": ["ModelVotes", "predict_vote"],
+    })  # fmt: skip

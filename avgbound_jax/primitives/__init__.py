@@ -2,39 +2,38 @@
 
 from typing import TYPE_CHECKING
 
-from avgbound_jax._support import lazy_exports
-
-__all__ = [
-    "Gaussian", "GaussianMixture", "binomial_tail", "entropy", "gaussian_kl", "gaussian_margins",
-    "gaussian_vote", "kl_divergence", "kl_inverse", "kl_inverse_lower", "margin_loss", "margins",
-    "predict", "rival_margins", "sample_linear_vote", "sample_vote", "split_rows", "urn_divergence",
-    "vote_error",
-]  # fmt: skip
+import lazy_loader
 
 if TYPE_CHECKING:
-    from avgbound_jax.primitives.divergences import (
-        entropy,
-        kl_divergence,
-        kl_inverse,
-        kl_inverse_lower,
-        urn_divergence,
-    )
-    from avgbound_jax.primitives.gaussian import (
-        Gaussian,
-        GaussianMixture,
-        gaussian_kl,
-        gaussian_margins,
-        gaussian_vote,
-        sample_linear_vote,
-    )
-    from avgbound_jax.primitives.sampling import sample_vote, split_rows
-    from avgbound_jax.primitives.tails import binomial_tail
-    from avgbound_jax.primitives.voting import (
-        margin_loss,
-        margins,
-        predict,
-        rival_margins,
-        vote_error,
-    )
+    from .divergences import entropy as entropy
+    from .divergences import kl_divergence as kl_divergence
+    from .divergences import kl_inverse as kl_inverse
+    from .divergences import kl_inverse_lower as kl_inverse_lower
+    from .divergences import urn_divergence as urn_divergence
+    from .gaussian import Gaussian as Gaussian
+    from .gaussian import GaussianMixture as GaussianMixture
+    from .gaussian import gaussian_kl as gaussian_kl
+    from .gaussian import gaussian_margins as gaussian_margins
+    from .gaussian import gaussian_vote as gaussian_vote
+    from .gaussian import sample_linear_vote as sample_linear_vote
+    from .sampling import sample_vote as sample_vote
+    from .sampling import split_rows as split_rows
+    from .tails import binomial_tail as binomial_tail
+    from .voting import margin_loss as margin_loss
+    from .voting import margins as margins
+    from .voting import predict as predict
+    from .voting import rival_margins as rival_margins
+    from .voting import vote_error as vote_error
 else:
-    __getattr__, __dir__ = lazy_exports(__name__)
+    __getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs={
+        "divergences": [
+            "entropy", "kl_divergence", "kl_inverse", "kl_inverse_lower", "urn_divergence",
+        ],
+        "gaussian": [
+            "Gaussian", "GaussianMixture", "gaussian_kl", "gaussian_margins", "gaussian_vote",
+            "sample_linear_vote",
+        ],
+        "sampling": ["sample_vote", "split_rows"],
+        "tails": ["binomial_tail"],
+        "voting": ["margin_loss", "margins", "predict", "rival_margins", "vote_error"],
+    })  # fmt: skip

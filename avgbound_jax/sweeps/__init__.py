@@ -2,16 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from avgbound_jax._support import lazy_exports
-
-__all__ = [
-    "results_table", "summarize", "sweep", "use_compilation_cache",
-]  # fmt: skip
+import lazy_loader
 
 if TYPE_CHECKING:
-    from avgbound_jax.sweeps.cache import use_compilation_cache
-    from avgbound_jax.sweeps.results import results_table
-    from avgbound_jax.sweeps.running import sweep
-    from avgbound_jax.sweeps.summary import summarize
+    from .cache import use_compilation_cache as use_compilation_cache
+    from .results import results_table as results_table
+    from .running import sweep as sweep
+    from .summary import summarize as summarize
 else:
-    __getattr__, __dir__ = lazy_exports(__name__)
+    __getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs={
+        "cache": ["use_compilation_cache"],
+        "results": ["results_table"],
+        "running": ["sweep"],
+        "summary": ["summarize"],
+    })  # fmt: skip

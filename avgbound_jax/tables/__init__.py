@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from avgbound_jax._support import lazy_exports
-
-__all__ = [
-    "load_certificate", "load_table", "save_certificate",
-]  # fmt: skip
+import lazy_loader
 
 if TYPE_CHECKING:
-    from avgbound_jax.tables.loading import load_table
-    from avgbound_jax.tables.saved import load_certificate, save_certificate
+    from .loading import load_table as load_table
+    from .saved import load_certificate as load_certificate
+    from .saved import save_certificate as save_certificate
 else:
-    __getattr__, __dir__ = lazy_exports(__name__)
+    __getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs={
+        "loading": ["load_table"],
+        "saved": ["load_certificate", "save_certificate"],
+    })  # fmt: skip

@@ -55,6 +55,25 @@ def test_sweep_draws_means_and_bars(ax, wrap, spread, scale):
     np.testing.assert_allclose(bars.get_segments()[0][:, 1], [3 - 2 * scale, 3 + 2 * scale], 1e-6)
 
 
+@pytest.mark.parametrize("x", [[30, 4], "rows"])
+@pytest.mark.parametrize(
+    ("nest", "names"),
+    [
+        (lambda by: by, None),
+        (lambda by: {m: {"kl": seeds} for m, seeds in by.items()}, ["kl"]),
+        (lambda by: {m: [{"kl": one} for one in seeds] for m, seeds in by.items()}, ["kl"]),
+        (lambda by: {("a", m): {"kl": seeds} for m, seeds in by.items()}, ["a, kl"]),
+        (lambda by: {k: {m: {"kl": by[m]} for m in by} for k in "ab"}, ["a, kl", "b, kl"]),
+    ],
+)
+def test_sweep_draws_a_sweep_for_each_key(ax, x, nest, names):
+    plots.sweep(x, nest({30: np.array([1.0, 3, 5]), 4: np.array([6.0, 8])}), ax=ax)
+    line, _, (bars,) = ax.containers[-1]
+    np.testing.assert_allclose(line.get_xydata(), [[4, 7], [30, 3]])
+    np.testing.assert_allclose(bars.get_segments()[1][:, 1], [1, 5])
+    assert (ax.get_legend() and legend(ax)) == names
+
+
 def test_names_stay_text(ax):
     plots.sweep([1, 2], {r"$\broken{$": RESULTS, "_hidden": RESULTS}, ax=ax)
     ax.figure.draw_without_rendering()
@@ -97,6 +116,7 @@ def test_without_an_axis_each_plot_gets_a_new_figure(cert):
         (lambda: plots.bound_grid([[np.nan]], [1], [1]), "NaN"),
         (lambda: plots.sweep([1, 2], RESULTS.T), "length 2"),
         (lambda: plots.sweep([1, 2], RESULTS, spread="mean"), "spread"),
+        (lambda: plots.sweep([1, 2], {m: {"a": np.ones(3)} for m in (1, 5)}), "x as keys"),
         (lambda: plots.certificate(0.5), "Certificate"),
     ],
 )
