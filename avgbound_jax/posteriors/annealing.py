@@ -106,7 +106,7 @@ def anneal(
     best = repeat(_run_step, run, n_steps, "Annealing", run_key, target, plan, nats).best
     bound = model.or_nan(best.bound + 0 * nats)
     terms = best.error, best.divergence, jnp.int32(n_looks), delta, jnp.int32(model.n_rows)
-    return AnnealedBound(best.params, bound, *terms)
+    return AnnealedBound(best.params, bound, *terms, prior.mean, jnp.array(False))
 
 
 class _Target(NamedTuple):

@@ -99,9 +99,8 @@ def drawn_bound(
     first = no_candidate(posterior.mean)
     best = repeat(_draw, first, n_draws, "Drawing", key, model, posterior, prior, nats)
     bound = model.or_nan(jnp.minimum(best.bound, 1) + 0 * nats)
-    return DrawnBound(
-        best.params, bound, *best[2:], jnp.int32(n_draws), delta, jnp.int32(model.n_rows)
-    )
+    terms = *best[2:], jnp.int32(n_draws), delta, jnp.int32(model.n_rows)
+    return DrawnBound(best.params, bound, *terms, prior.mean, jnp.array(False))
 
 
 class Candidate(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from avgbound_jax.posteriors.normal import Params
 from avgbound_jax.primitives.checks import is_traced
@@ -22,6 +23,8 @@ class DrawnBound(NamedTuple):
         n_draws: R, the number of draws of which it is the best.
         delta: the chance δ that the bound fails.
         n_rows: m.
+        centre: the parameters at the prior's centre.
+        has_loss: whether `bound` and `error` are means of the caller's `loss`, and not error rates.
     """
 
     params: Params
@@ -31,6 +34,8 @@ class DrawnBound(NamedTuple):
     n_draws: Array
     delta: Array
     n_rows: Array
+    centre: Params = None
+    has_loss: ArrayLike = False
 
     def __str__(self) -> str:
         return _sentences(self, lambda one: f"this model, the best of {one.n_draws:,} draws,")
@@ -47,6 +52,8 @@ class AnnealedBound(NamedTuple):
         n_draws: R, the number of the run's points of which it is the best.
         delta: the chance δ that the bound fails.
         n_rows: m.
+        centre: the parameters at the prior's centre.
+        has_loss: whether `bound` and `error` are means of the caller's `loss`, and not error rates.
     """
 
     params: Params
@@ -56,6 +63,8 @@ class AnnealedBound(NamedTuple):
     n_draws: Array
     delta: Array
     n_rows: Array
+    centre: Params = None
+    has_loss: ArrayLike = False
 
     @property
     def diverged(self) -> Array:
@@ -123,7 +132,7 @@ _OUTCOMES = {False: "annealed it", True: "diverged"}
 
 def _sentences(result: Any, subject: Callable[[Any], str]) -> str:
     """A sentence for the result, or one for each result of a batch."""
-    fields = {name: x for name, x in result._asdict().items() if name != "params"}
+    fields = {name: x for name, x in result._asdict().items() if name not in ("params", "centre")}
     if is_traced(fields):
         return repr(result)
     arrays = dict(zip(fields, np.broadcast_arrays(*fields.values()), strict=True))

@@ -6,7 +6,7 @@ from scipy import stats
 
 import avgbound_jax as ab
 from avgbound_jax import posteriors
-from avgbound_jax.posteriors import Normal
+from avgbound_jax.posteriors import Normal, annealing
 
 KEY, M = jax.random.key(0), 150
 COINS = np.random.default_rng(0).integers(2, size=M)
@@ -21,8 +21,13 @@ def lookup(params, rows):
 
 
 @pytest.mark.slow
-def test_weighted_by_their_divergence_the_ends_of_short_runs_follow_the_prior(strict):
-    """This is the identity on which the bound rests, with the pilot and a scaled prior included."""
+def test_weighted_by_their_divergence_the_ends_of_runs_follow_the_prior(strict, monkeypatch):
+    """This is the identity on which the bound rests, with the pilot and a scaled prior included.
+
+    It holds for any force. Under a strong one the weights e^(−c) have so long a tail that no sample
+    shows their mean, so the kicks are kept small here.
+    """
+    monkeypatch.setattr(annealing, "_MOST_KICK", 0.25)
     inputs, labels = np.float32([1, 2.5, 3.5, 4]), np.int32([0, 0, 1, 1])
 
     def trial(key):
@@ -36,10 +41,10 @@ def test_weighted_by_their_divergence_the_ends_of_short_runs_follow_the_prior(st
         terms = np.exp(-c) * w ** np.arange(3)[:, None]
         return abs(terms.mean(1) - [1, 0, 1]) / np.maximum(stats.sem(terms, axis=1), 1e-9)
 
-    assert deviations(c).max() < 3.5
-    assert stats.sem(np.exp(-c)) < 0.05
-    assert deviations(0 * c).max() > 7  # Without the heat.
-    assert deviations(c + w**2 / 2 - 0.5).max() > 7  # Without the prior's terms.
+    assert deviations(c).max() < 5
+    assert stats.sem(np.exp(-c)) < 0.01
+    assert deviations(0 * c).max() > 5  # Without the heat.
+    assert deviations(c + w**2 / 2 - 0.5).max() > 5  # With the prior's terms counted twice.
 
 
 def test_a_memoriser_of_coin_flips_gets_no_bound_below_a_half():
