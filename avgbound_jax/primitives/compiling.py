@@ -26,25 +26,34 @@ _SMALL = 2**21  # On this many numbers, a program with no long loop runs for a f
 
 
 def quick_jit(function: Function, brief: bool = False, **options: Any) -> Function:
-    """`jax.jit`, with `QUICK_OPTIONS` unless the call is part of a larger program.
+    """`jax.jit`, with `QUICK_OPTIONS` where the call is a whole program for a CPU.
 
-    A `brief` function has no long loop. On a CPU and small arguments it is not optimised, which
-    would take far longer than it saves.
+    A `brief` function has no long loop. On small arguments it is not optimised, which would take
+    far longer than it saves.
     """
-    nested = jax.jit(function, **options)
-    outermost = jax.jit(function, compiler_options=QUICK_OPTIONS, **options)
+    usual = jax.jit(function, **options)
+    quick = jax.jit(function, compiler_options=QUICK_OPTIONS, **options)
     unoptimised = QUICK_OPTIONS | {"xla_backend_optimization_level": 0}
     plain = jax.jit(function, compiler_options=unoptimised, **options)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if is_staged(args, kwargs):
-            return nested(*args, **kwargs)
+        if not is_whole_cpu_program(args, kwargs):
+            return usual(*args, **kwargs)
         size = sum(getattr(leaf, "size", 1) for leaf in jax.tree.leaves((args, kwargs)))
-        is_plain = brief and size <= _SMALL and jax.default_backend() == "cpu"
-        return (plain if is_plain else outermost)(*args, **kwargs)
+        return (plain if brief and size <= _SMALL else quick)(*args, **kwargs)
 
     return cast(Function, call)
+
+
+def is_whole_cpu_program(*values: Any) -> bool:
+    """Whether a call on these values is compiled by itself and for a CPU, so may take options."""
+    # A new array shows whether a trace is open, and which device is the default.
+    leaves = [*jax.tree.leaves(values), jax.device_put(np.False_)]
+    if is_traced(leaves) or jax.default_backend() != "cpu":
+        return False
+    arrays = (leaf for leaf in leaves if isinstance(leaf, jax.Array))
+    return all(device.platform == "cpu" for array in arrays for device in array.devices())
 
 
 def is_staged(*values: Any) -> bool:
@@ -75,8 +84,9 @@ class Sample(NamedTuple):
 def padded(sample: Sample) -> Sample:
     """The same problem in its `padded_shape`: the mask and the prior leave out what is added.
 
-    A sample is left alone if it is traced, sharded or large, or if its shapes are wrong, which is
-    for the caller's checks to report.
+    A sample is left alone if it is traced or sharded, or if its shapes are wrong, which is for the
+    caller's checks to report. Nor is it padded beyond 2²² entries, where the added work would cost
+    about as much as compiling for its own shape.
     """
     leaves = [x for x in sample if isinstance(x, jax.Array)]
     if is_staged(sample) or any(len(x.devices()) > 1 for x in leaves):

@@ -1,22 +1,27 @@
 """Linear algebra that gives LAPACK one matrix at a time, and that float32 can carry.
 
-On a CPU, jaxlib 0.10.2 hands a batch of matrices to XLA's pool of threads and waits for them from
-inside that pool. When every thread waits in this way, the program hangs for good. A single matrix
-is factored on the spot. Other devices keep their batches.
+On a CPU, jaxlib 0.10.2 and 0.11.0 hand a batch of matrices to XLA's pool of threads and wait for
+them from inside that pool. When every thread waits in this way, the program hangs for good. A
+single matrix is factored on the spot. Other devices keep their batches, and from jaxlib 0.11.2 so
+does the user's own code.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jaxlib.version
 from jax import Array
 from jax.extend import core
 
 from avgbound_jax.primitives.batching import shard_by_shard
 
-_dot = functools.partial(jnp.matmul, precision="highest")
+BATCHES_HANG = jaxlib.version.__version_info__ < (0, 11, 2)
+
+dot = functools.partial(jnp.matmul, precision="highest")
 
 # The widest operand of each of these primitives is a matrix, and its other axes are the batch.
 _LAPACK = {
@@ -56,7 +61,7 @@ def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
     """Murray (2016), Differentiation of the Cholesky decomposition."""
     root, change = cholesky(*primals), (tangents[0] + tangents[0].T) / 2
     whitened = solve_lower(root, solve_lower(root, change).T)
-    return root, _dot(root, jnp.tril(whitened) + jnp.tril(whitened, -1)) / 2
+    return root, dot(root, jnp.tril(whitened) + jnp.tril(whitened, -1)) / 2
 
 
 @functools.partial(jax.jit, static_argnames="transposed")
@@ -67,14 +72,14 @@ def solve_lower(root: Array, right: Array, transposed: bool = False) -> Array:
         solve = functools.partial(jax.scipy.linalg.solve_triangular, trans=int(trans), lower=True)
         return lambda _, b: _in_turn(lambda a, b: solve(a, b))(root, b)
 
-    product = functools.partial(_dot, jnp.tril(root).T if transposed else jnp.tril(root))
+    product = functools.partial(dot, jnp.tril(root).T if transposed else jnp.tril(root))
     return jax.lax.custom_linear_solve(product, right, solver(transposed), solver(not transposed))
 
 
 def solve_symmetric(matrix: Array, right: Array) -> Array:
     """A⁻¹b for a symmetric A."""
     return jax.lax.custom_linear_solve(
-        functools.partial(_dot, matrix),
+        functools.partial(dot, matrix),
         right,
         lambda _, b: _in_turn(jnp.linalg.solve)(matrix, b),
         symmetric=True,
@@ -83,6 +88,8 @@ def solve_symmetric(matrix: Array, right: Array) -> Array:
 
 def without_batches(function: Callable[..., Any]) -> Callable[..., Any]:
     """Any traceable `function`, with each batched LAPACK call in it, at any depth, as a loop."""
+    if not BATCHES_HANG:
+        return function
 
     @functools.wraps(function)
     def call(*args: Any) -> Any:
@@ -122,12 +129,19 @@ def _rewritten_step(step: core.JaxprEqn) -> core.JaxprEqn:
     return step.replace(primitive=call.primitive, params=call.params)
 
 
-@functools.cache
-def loop_setting() -> Any:
-    """A setting of JAX, for code that cannot be traced. Within `setting(True)`, batches are loops.
+def looping_context() -> Callable[[], contextlib.AbstractContextManager]:
+    """Makes contexts for code that cannot be traced, in which a thread's batches are loops."""
+    if BATCHES_HANG:
+        with contextlib.suppress(ImportError, AttributeError):
+            return functools.partial(_loop_setting(), True)
+    return contextlib.nullcontext
 
-    It belongs to a thread, and outside it JAX compiles as before. JAX has no public way to extend
-    the rule that lowers a primitive.
+
+@functools.cache
+def _loop_setting() -> Any:
+    """A setting of JAX that belongs to a thread. While it is off, JAX compiles as before.
+
+    JAX has no public way to extend the rule that lowers a primitive.
     """
     from jax._src.interpreters import mlir
 
@@ -158,9 +172,6 @@ def _is_batch(operands: Any) -> bool:
 
 def _same(new: Any, old: Any) -> bool:
     return all(a is b for a, b in zip(new, old, strict=True))
-
-
-dot = functools.partial(jnp.matmul, precision="highest")
 
 
 def saddle_solver(b: Array, h: Array, e: Array) -> Callable[[Array, Array], tuple[Array, Array]]:

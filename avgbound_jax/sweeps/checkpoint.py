@@ -30,8 +30,8 @@ class Doubt(enum.IntEnum):
     """Why saved results may not be the trial's own, which only computing them again can settle."""
 
     NONE = 0
-    SOFTWARE = 1  # The packages have changed, or the release that saved it recorded too little.
-    EDITED = 2  # A host trial's code has changed, or a value that it reads.
+    UNSEEN = 1  # A package or a file may have changed, so some seeds are computed again.
+    EDITED = 2  # A host trial's code has changed, or a value that it reads, so all of them are.
 
 
 class Checkpoint:
@@ -39,14 +39,13 @@ class Checkpoint:
 
     Attributes:
         saved: the settings with which the folder began, or none if it is new.
-        vouched: what the chunks of a host trial are known to suit: its digests, the software, and
-            the files that it read.
+        digests: the digests of the host trials that are known to give the saved chunks.
     """
 
     def __init__(self, folder: str | os.PathLike) -> None:
         self.folder = Path(folder)
         self.saved = self._read_settings()
-        self.vouched = self.saved.pop("vouched", {})
+        self.digests: list[str] = self.saved.pop("vouched", {}).get("trials", [])
 
     @property
     def unsealed(self) -> bool:
@@ -65,26 +64,20 @@ class Checkpoint:
             raise self.mismatch("trial")
         if not (self.saved and self._has_chunks()):
             self.folder.mkdir(parents=True, exist_ok=True)
-            self.saved, self.vouched = settings, {}
-            if settings["host"]:
-                self.vouch_for(settings, alone=True)
-            else:
-                self._write_settings()
-        if not settings["host"] or not self.vouched:
-            return Doubt.NONE if self.saved["trial"] == settings["trial"] else Doubt.SOFTWARE
-        if settings["trial"] not in self.vouched["trials"]:
-            return Doubt.EDITED
-        return Doubt.NONE if self.vouched["software"] == settings["software"] else Doubt.SOFTWARE
+            self.saved, self.digests = settings, [settings["trial"]] if settings["host"] else []
+            self._write_settings()
+        if not settings["host"]:
+            return Doubt.NONE if self.saved["trial"] == settings["trial"] else Doubt.UNSEEN
+        is_edited = self.digests and settings["trial"] not in self.digests
+        return Doubt.EDITED if is_edited else Doubt.UNSEEN
 
-    def vouch_for(self, settings: dict[str, Any], alone: bool, **more: Any) -> None:
-        """Records that the chunks suit this host trial, `alone` or beside those on record."""
-        trials = set() if alone else set(self.vouched["trials"])
-        software = settings["software"] if alone else self.vouched["software"]
-        self.amend(trials=sorted(trials | {settings["trial"]}), software=software, **more)
+    def accept(self, digest: str, replacing: bool = False) -> None:
+        """Records that the host trial with this digest gives the saved chunks.
 
-    def amend(self, **entries: Any) -> None:
-        if (vouched := self.vouched | entries) != self.vouched:
-            self.vouched = vouched
+        An edited trial is `replacing` the earlier ones, whose later seeds might differ.
+        """
+        if digest not in self.digests:
+            self.digests = [digest] if replacing else [*self.digests, digest]
             self._write_settings()
 
     def save(self, index: int, arrays: list[np.ndarray]) -> None:
@@ -108,8 +101,8 @@ class Checkpoint:
         copies = collections.Counter(contents.values())
         return {index: chunks[index] for index in chunks if copies[contents[index]] == 1}
 
-    def mismatch(self, setting: str) -> ValueError:
-        return self._refusal(f"was saved with {_CAUSES[setting]}")
+    def mismatch(self, setting: str, sign: str = "") -> ValueError:
+        return self._refusal(f"was saved with {_CAUSES[setting]}{sign}")
 
     def _seal(self, index: int, arrays: list[np.ndarray]) -> str:
         """A digest that ties a chunk's contents to its place in this sweep."""
@@ -137,7 +130,7 @@ class Checkpoint:
         return saved
 
     def _write_settings(self) -> None:
-        vouched = {"vouched": self.vouched} if self.vouched else {}
+        vouched = {"vouched": {"trials": self.digests}} if self.digests else {}
         write_atomically(self.folder / "sweep.json", json.dumps(self.saved | vouched, indent=1))
 
     def _path(self, index: int) -> Path:

@@ -2,21 +2,20 @@
 
 The digest follows the trial's code to every value that it can read: its arguments, closures and
 globals, and the functions, classes and modules of the user's own that it reaches. Installed
-packages count by name and version. Comments, docstrings, line numbers and the places of source
+packages count by name. Comments, docstrings, line numbers and the places of source
 files are left out. Nothing is pickled: `__reduce_ex__` only tells what an object holds.
 
-Which files a trial reads shows only when it runs, so `Files` notes them as they are opened.
+The digest cannot see into files or compiled code. So it only decides whether some of the saved
+seeds are computed again or all of them.
 """
 
 import contextlib
-import contextvars
 import copyreg
 import dis
 import functools
 import hashlib
 import importlib.util
 import itertools
-import os
 import secrets
 import sys
 import sysconfig
@@ -28,81 +27,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from avgbound_jax.sweeps.checkpoint import fingerprint, library_digest, plain
+from avgbound_jax.sweeps.checkpoint import fingerprint, plain
 
 _ATOMS = {type(None), type(...), bool, int, float, complex, str}
 _READS_ANY_GLOBAL = {"globals", "eval", "exec"}
-_WATCHER: contextvars.ContextVar["Files | None"] = contextvars.ContextVar("files", default=None)
 
 
-def trial_digest(value: Any) -> tuple[str, str]:
-    """The digest of `value`, and the versions of the packages that it uses."""
-    walk = _Walk()
+def trial_digest(value: Any) -> str:
+    """The digest of `value`. What cannot be read, such as too deep a nest, counts as edited."""
     try:
-        digest = walk.digest(value)
-    except Exception:  # What cannot be read, such as too deep a nest, counts as edited.
-        digest = secrets.token_hex()
-    return digest, " ".join(map(_version, sorted(walk.packages - sys.stdlib_module_names)))
-
-
-class Files:
-    """The user's files that a trial opens or imports through Python and does not write itself."""
-
-    def __init__(self) -> None:
-        self.digests: dict[str, str | None] = {}
-
-    def read(self) -> dict[str, str]:
-        return {path: digest for path, digest in self.digests.copy().items() if digest}
-
-    def changed_since(self, recorded: dict[str, str]) -> bool:
-        """Takes over the files of an earlier run. One that is gone contradicts no result."""
-        now = {path: _file_digest(path) or digest for path, digest in recorded.items()}
-        self.digests |= now
-        return now != recorded
-
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        _listen()
-        token = _WATCHER.set(self)
-        try:
-            yield
-        finally:
-            _WATCHER.reset(token)
-
-    def hear(self, event: str, details: tuple) -> None:
-        source = getattr(details[0], "co_filename", None) if event == "exec" else details[0]
-        if not isinstance(source, str | bytes | os.PathLike):
-            return
-        path = os.fsdecode(source)
-        if event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR):
-            self.digests[path] = None
-        elif path not in self.digests and (event == "exec" or not path.endswith((".py", ".pyc"))):
-            self.digests[path] = None  # Taking the digest opens the file again.
-            machine = "/proc/", "/sys/", jax.config.values["jax_compilation_cache_dir"] or "/dev/"
-            if not (path.startswith(machine) or _is_installed("", path)):
-                self.digests[path] = _file_digest(path)
-
-
-@functools.cache
-def _listen() -> None:
-    def hook(event: str, details: tuple) -> None:
-        if event in ("open", "exec") and (files := _WATCHER.get()):
-            files.hear(event, details)
-
-    sys.addaudithook(hook)
-
-
-def _file_digest(path: str) -> str | None:
-    with contextlib.suppress(OSError):
-        if os.path.isfile(path):  # Reading a pipe would empty it.
-            with open(path, "rb") as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-    return None
+        return _Walk().digest(value)
+    except Exception:
+        return secrets.token_hex()
 
 
 class _Walk:
     def __init__(self) -> None:
-        self.packages = {"jax"}
         self.seen: dict[int, tuple[Any, str]] = {}  # Holding a value keeps its id from reuse.
 
     def digest(self, value: Any) -> str:
@@ -137,9 +77,9 @@ class _Walk:
         if kind in (staticmethod, classmethod, property):
             return [getattr(value, name, None) for name in ("__func__", "fget", "fset")]
         if isinstance(value, types.ModuleType):
-            return [value.__name__] if self._installed(vars(value)) else _members(value)
+            return [value.__name__] if _installed(vars(value)) else _members(value)
         if isinstance(value, type):
-            if self._is_library(value):
+            if _is_library(value):
                 return [value.__module__, value.__qualname__]
             return [value.__name__, value.__bases__, *_members(value)]
         return [kind, *self._state(value)]
@@ -150,9 +90,9 @@ class _Walk:
             with contextlib.suppress(ValueError):  # The variable has no value yet.
                 cells.append(cell.cell_contents)
         code, scope = function.__code__, function.__globals__
-        if self._installed(scope):
+        if _installed(scope):
             # A wrapper, such as the result of `vmap`, closes over the user's function.
-            own = self._is_exported(function)
+            own = _is_exported(function)
             return [scope["__name__"], code.co_qualname, function.__name__, *([] if own else cells)]
         constants = [None if x is function.__doc__ else x for x in code.co_consts]
         defaults = function.__defaults__, function.__kwdefaults__
@@ -171,7 +111,7 @@ class _Walk:
             elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in scope:
                 value = scope[step.argval]
                 for after in itertools.islice(steps, i + 1, None):
-                    own = isinstance(value, types.ModuleType) and not self._installed(vars(value))
+                    own = isinstance(value, types.ModuleType) and not _installed(vars(value))
                     if not (own and after.opname in ("LOAD_ATTR", "LOAD_METHOD")):
                         break
                     value = getattr(value, after.argval, value)
@@ -185,7 +125,7 @@ class _Walk:
         try:
             if not level and (spec := importlib.util.find_spec(top := name.partition(".")[0])):
                 package = {"__name__": top, "__file__": spec.origin if spec.has_location else None}
-                if self._installed(package):
+                if _installed(package):
                     return None
             module = __import__(name, scope, None, names, level)
         except Exception:  # If the trial gets as far as this import, it raises the error itself.
@@ -198,7 +138,7 @@ class _Walk:
             # The caches of `jit` and `functools.cache` do not count.
             functions = (x for x in attributes.values() if isinstance(x, types.FunctionType))
             own = attributes["__wrapped__"], *functions
-            return [*own, *([] if self._is_library(type(value)) else [attributes])]
+            return [*own, *([] if _is_library(type(value)) else [attributes])]
         try:
             reducer = copyreg.dispatch_table.get(type(value))
             reduced = reducer(value) if reducer else value.__reduce_ex__(4)
@@ -208,21 +148,20 @@ class _Walk:
             return [reduced]
         return [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
 
-    def _is_library(self, kind: type) -> bool:
-        module = sys.modules.get(kind.__module__)
-        return module is not None and self._installed(vars(module))
 
-    def _is_exported(self, function: types.FunctionType) -> bool:
-        module = sys.modules.get(function.__module__)
-        found = getattr(module, function.__name__, None)
-        return found is function and self._installed(vars(module))
+def _is_library(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return module is not None and _installed(vars(module))
 
-    def _installed(self, scope: dict[str, Any]) -> bool:
-        """Whether a module's globals are those of Python or of a package, which is then noted."""
-        package = str(scope.get("__name__")).partition(".")[0]
-        if installed := _is_installed(package, scope.get("__file__")):
-            self.packages.add(package)
-        return installed
+
+def _is_exported(function: types.FunctionType) -> bool:
+    module = sys.modules.get(function.__module__)
+    return getattr(module, function.__name__, None) is function and _installed(vars(module))
+
+
+def _installed(scope: dict[str, Any]) -> bool:
+    """Whether a module's globals are those of Python or of a package."""
+    return _is_installed(str(scope.get("__name__")).partition(".")[0], scope.get("__file__"))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -253,12 +192,3 @@ def _array_parts(array: np.ndarray) -> list[Any]:
     if array.dtype.kind in "OT":
         return [array.shape, *array.ravel().tolist()]
     return [fingerprint(array)]
-
-
-def _version(package: str) -> str:
-    if package == "avgbound_jax":
-        return f"{package}={library_digest()}"
-    try:
-        return f"{package}={vars(importlib.import_module(package)).get('__version__')}"
-    except Exception:  # The trial may name a package in a branch that it never takes.
-        return package

@@ -11,11 +11,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src.config import config_states
 
-from avgbound_jax.primitives.linalg import loop_setting
+from avgbound_jax.primitives.linalg import looping_context
 from avgbound_jax.sweeps.checkpoint import fingerprint, plain
-from avgbound_jax.sweeps.digest import Files, trial_digest
+from avgbound_jax.sweeps.digest import trial_digest
 from avgbound_jax.sweeps.program import as_key
 
 _KINDS = {"b": "a bool", "S": "bytes", "U": "text"} | dict.fromkeys("iufc", "a number")
@@ -26,19 +25,15 @@ _SETTINGS = "enable_x64", "threefry_partitionable", "default_prng_impl", "defaul
 class HostProgram:
     """The counterpart of `Program`. Its results stay in NumPy, so float64 is not rounded.
 
-    A batch holds the positions of its seeds, so that an error can name the seed. If `watched`, the
-    files that the trial reads are noted.
+    A batch holds the positions of its seeds, so that an error can name the seed.
     """
 
     n_devices = 1
 
-    def __init__(
-        self, trial: Callable[..., Any], seeds: np.ndarray, key_dtype: Any, watched: bool
-    ) -> None:
+    def __init__(self, trial: Callable[..., Any], seeds: np.ndarray, key_dtype: Any) -> None:
         self.trial, self.seeds, self.key_dtype = trial, seeds, key_dtype
         self.structure: Any = None
         self.first: dict[Any, Any] = {}  # The first seed to show each trait of a result.
-        self.files, self.watched = Files(), watched
 
     def run(self, batch: np.ndarray, args: tuple) -> Any:
         return jax.tree.map(lambda *seeds: np.stack(seeds), *(self._one(i, args) for i in batch))
@@ -60,12 +55,11 @@ class HostProgram:
         kinds = np.ndarray, np.generic, jax.Array, numbers.Real, str
         values = [plain(leaf) for leaf in jax.tree.leaves(args) if isinstance(leaf, kinds)]
         settings = [str(jax.config.values[f"jax_{name}"]) for name in _SETTINGS]
-        trial, software = trial_digest((self.trial, args, settings, str(self.key_dtype)))
         return {
             "keys": fingerprint(seeds),
             "args": fingerprint([value for value in values if value.dtype != object]),
-            "trial": trial,
-            "software": software,
+            "trial": trial_digest((self.trial, args, settings, str(self.key_dtype))),
+            "software": jax.__version__,
             "host": True,
         }
 
@@ -92,9 +86,7 @@ class HostProgram:
         return np.concatenate(parts)
 
     def _one(self, position: int, args: tuple) -> Any:
-        key = as_key(jnp.asarray(self.seeds[position]), self.key_dtype)
-        with self.files.watching() if self.watched else contextlib.nullcontext():
-            result = self.trial(key, *args)
+        result = self.trial(as_key(jnp.asarray(self.seeds[position]), self.key_dtype), *args)
 
         def copied(path: Any, leaf: Any) -> np.ndarray:
             # The trial may write to the same array again for its next seed.
@@ -161,9 +153,10 @@ def _with_these_settings(run: Callable[[Any], Any]) -> Callable[[Any], Any]:
     from threadpoolctl import ThreadpoolController
 
     context = contextvars.copy_context()  # It holds NumPy's settings, such as `errstate`.
-    # JAX has no public list of the settings that its context managers change.
-    states: list[tuple[Any, Any]] = [(state, state.value) for state in config_states.values()]
-    states.append((loop_setting(), True))  # Batches of LAPACK calls on two threads can hang.
+    # Nearly all of JAX's context managers are of one type, which also tells the current value.
+    states = [(x, x.value) for x in vars(jax).values() if isinstance(x, type(jax.enable_x64))]
+    is_eager = jax.config.values["jax_disable_jit"]
+    looping = looping_context()  # Batches of LAPACK calls on two threads can hang.
     mesh, special = jax.sharding.get_mesh(), scipy.special.geterr()
     sklearn = sys.modules.get("sklearn")
     options = sklearn.get_config() if sklearn else {}
@@ -171,7 +164,7 @@ def _with_these_settings(run: Callable[[Any], Any]) -> Callable[[Any], Any]:
     limits = [(library, library.num_threads) for library in openmp]
 
     def settled(batch: Any) -> Any:
-        with contextlib.ExitStack() as stack:
+        with looping(), jax.disable_jit(is_eager), contextlib.ExitStack() as stack:
             for state, value in states:
                 if state.value != value:
                     stack.enter_context(state(value))

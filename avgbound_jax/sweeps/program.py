@@ -16,7 +16,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.checks import is_traced
-from avgbound_jax.primitives.compiling import QUICK_OPTIONS, is_staged
+from avgbound_jax.primitives.compiling import QUICK_OPTIONS, is_whole_cpu_program
 from avgbound_jax.primitives.linalg import without_batches
 from avgbound_jax.sweeps.checkpoint import fingerprint, is_key, library_digest, plain
 
@@ -217,7 +217,7 @@ class Program:
     def runner(self, batch: Any, args: tuple, workers: int) -> tuple[Callable[[Any], Any], int]:
         """A function from seeds to results on the host, and how many threads may call it."""
         program = self.run
-        is_alone = self.run is self.local and not is_staged()
+        is_alone = self.run is self.local and is_whole_cpu_program(args)
         if is_alone and _is_mostly_compiling(self.one.trace(batch[0], args).jaxpr.jaxpr):
             program = self.quickly_compiled
         if workers > 1:

@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import functools
 import math
+import operator
 import os
 import queue
 import threading
@@ -28,7 +29,8 @@ from avgbound_jax.sweeps.checkpoint import Checkpoint, Doubt, plain
 from avgbound_jax.sweeps.host import HostProgram
 from avgbound_jax.sweeps.program import Program
 
-REPLAYED_SEEDS = 8  # How many saved seeds must come out the same under other software.
+FEWEST_REPLAYS, MOST_REPLAYS = 3, 8  # How many saved seeds of an unedited trial are computed again.
+REPEATS = 4  # How often they are repeated, to tell a changed result from one that always varies.
 PARTING_SECONDS = 0.5  # How long a stopped sweep waits for its threads to end.
 
 Chunks = Generator[tuple[int, Any], None, None]
@@ -103,10 +105,6 @@ def saved_chunks(
 ) -> dict[int, Any]:
     """The results that need not be computed again. Raises if they are another trial's."""
     doubt = store.claim(settings)
-    if isinstance(program, HostProgram) and program.files.changed_since(
-        store.vouched.get("files", {})
-    ):
-        doubt = Doubt.EDITED
     saved, chunks = store.load(len(batches)), {}
     for index, arrays in saved.items():
         with contextlib.suppress(ValueError):
@@ -118,41 +116,69 @@ def saved_chunks(
         held = multihost_utils.process_allgather(np.isin(range(len(batches)), list(chunks)))
         chunks = {index: chunk for index, chunk in chunks.items() if held[:, index].all()}
 
-    sample = list(chunks)[: math.ceil(REPLAYED_SEEDS / len(batches[0]))]
-    doubted = {Doubt.NONE: [], Doubt.SOFTWARE: sample, Doubt.EDITED: list(chunks)}[doubt]
-    replays = run_chunks(program, {index: batches[index] for index in doubted}, args, workers)
-    with contextlib.closing(replays):
-        for index, fresh in _support.progress(replays, "checking", len(doubted), progress):
-            differing = _differing(chunks[index], fresh, exactly=doubt is Doubt.EDITED)
-            if differing and doubt is Doubt.SOFTWARE and isinstance(program, HostProgram):
-                # What differs between two calls, such as a timing, says nothing of the software.
-                differing -= _differing(fresh, program.run(batches[index], args), exactly=True)
-            if differing:
-                raise store.mismatch("trial")
+    is_host, is_edited = isinstance(program, HostProgram), doubt is Doubt.EDITED
+    doubted = _doubted(chunks, batches, is_host, is_edited) if doubt else []
+    again = {place: batch for place, (batch, _) in enumerate(doubted)}
+    changed, fresh = set(), {}
+    with contextlib.closing(run_chunks(program, again, args, workers)) as replays:
+        for place, result in _support.progress(replays, "checking", len(again), progress):
+            changed |= _differing(doubted[place][1], result, exactly=is_edited)
+            fresh[place] = result
+            if changed and (is_edited or not is_host):
+                break
+    if is_host and not is_edited:
+        # What differs between two calls, such as a timing, is no sign of a change.
+        for place in list(fresh) * REPEATS:
+            if changed:
+                changed -= _differing(fresh[place], program.run(again[place], args), exactly=True)
+    if changed:
+        raise store.mismatch("trial", f", since {min(changed)[0]} now comes out differently")
     if isinstance(program, HostProgram):
         for index, chunk in chunks.items():
             program.admit(chunk, batches[index])
-        store.vouch_for(settings, alone=bool(doubt), files=program.files.read())
+        store.accept(settings["trial"], replacing=True)
     return chunks
 
 
-def _differing(saved: Any, fresh: Any, exactly: bool) -> set[int]:
-    """The leaves that differ, by more than 1e-4 in float32 and 5e-9 in float64 unless `exactly`."""
+def _doubted(
+    chunks: dict[int, Any], batches: Any, is_host: bool, is_edited: bool
+) -> list[tuple[Any, Any]]:
+    """The batches to compute again, each with its saved results."""
+    if not is_host:
+        whole = [(batches[index], chunk) for index, chunk in chunks.items()]
+        return whole[: math.ceil(MOST_REPLAYS / len(batches[0]))]
+    seeds = [(index, slice(i, i + 1)) for index in chunks for i in range(len(batches[index]))]
+    if not is_edited:
+        # A quarter of the seeds, spread from the first to the last, keeps resuming worth while.
+        count = min(max(len(seeds) // 4, FEWEST_REPLAYS), MOST_REPLAYS, len(seeds))
+        seeds = [seeds[i] for i in np.linspace(0, len(seeds) - 1, count, dtype=int)]
+    return [(batches[i][at], jax.tree.map(operator.itemgetter(at), chunks[i])) for i, at in seeds]
 
-    def close(old: np.ndarray, new: np.ndarray) -> bool:
-        if old.shape != new.shape or not all(
-            jnp.issubdtype(x.dtype, jnp.inexact) for x in (old, new)
-        ):
-            return np.array_equal(old, new)
+
+def _differing(saved: Any, fresh: Any, exactly: bool) -> set[tuple[str, int]]:
+    """The name and place of each entry that differs.
+
+    Unless `exactly`, a float may be off by 1e-4 in float32 and 5e-9 in float64.
+    """
+
+    def close(old: np.ndarray, new: np.ndarray) -> Any:
+        if old.shape != new.shape:
+            return np.False_
+        if not all(jnp.issubdtype(x.dtype, jnp.inexact) for x in (old, new)):
+            return old == new
         with np.errstate(over="ignore"):  # A host trial's float is often a float32 made wider.
             narrow = all(np.array_equal(x, x.astype(np.complex64), True) for x in (old, new))
         eps = 0 if exactly else max(float(jnp.finfo(new.dtype).eps), narrow * 2.0**-23)
-        return np.allclose(old.astype(complex), new.astype(complex), eps**0.5 / 3, 8 * eps, True)
+        return np.isclose(old.astype(complex), new.astype(complex), eps**0.5 / 3, 8 * eps, True)
 
-    (old, outline), (new, new_outline) = map(jax.tree.flatten, (saved, fresh))
-    if str(outline) != str(new_outline):
-        return {-1}
-    return {i for i in range(len(old)) if not close(plain(old[i]), plain(new[i]))}
+    if str(jax.tree.structure(saved)) != str(jax.tree.structure(fresh)):
+        return {("the result", -1)}
+    pairs = zip(jax.tree.leaves_with_path(saved), jax.tree.leaves(fresh), strict=True)
+    return {
+        (f"result{jax.tree_util.keystr(path)}", place)
+        for (path, old), new in pairs
+        for place in np.flatnonzero(~close(plain(old), plain(new))).tolist()
+    }
 
 
 CHECKPOINTS = 16  # The fewest chunks of a sweep that is being saved, unless the caller sizes them.
@@ -190,7 +216,8 @@ def sweep(
             call and receives all the results.
         checkpoint: a folder where each finished chunk is saved. The same call resumes from it with
             identical results. Other keys, `args` or `trial` never get the saved results: the call
-            raises `ValueError`, unless an edited host trial gives every one of them again.
+            raises `ValueError`, unless an edited host trial gives every one of them again. Even
+            an unedited one must give three to eight of them again, in case its files changed.
         host: calls `trial` in Python for each key, with `args` as they are, so that it may use
             scikit-learn, `certify` or anything else that JAX cannot trace.
         workers: the most chunks that run at once, each on a thread. None is the number of cores
@@ -219,7 +246,7 @@ def sweep(
 
     program: Program | HostProgram
     if host:
-        program = HostProgram(trial, seeds, key_dtype, watched=store is not None)
+        program = HostProgram(trial, seeds, key_dtype)
     else:
         inputs.check_precision(args)
         # A checkpoint must describe the trial as it is now, so it never uses an earlier trace.
@@ -242,16 +269,14 @@ def sweep(
         chunks = saved_chunks(store, settings, program, batches, args, mesh, workers, progress)
     missing = {index: batch for index, batch in enumerate(batches) if index not in chunks}
     with contextlib.ExitStack() as stack:
-        if host and store is not None and missing:
+        if host and store is not None:
             # A trial may change what it reads, by filling a cache or fitting a model in `args`.
-            stack.callback(lambda: store.vouch_for(program.describe(seeds, args), alone=False))
+            stack.callback(lambda: store.accept(program.describe(seeds, args)["trial"]))
         finished = run_chunks(program, missing, args, workers)
         stack.callback(finished.close)
         for index, chunk in _support.progress(finished, "sweep", len(missing), progress):
             chunks[index] = chunk
             if store is not None:
-                if isinstance(program, HostProgram):
-                    store.amend(files=program.files.read())
                 store.save(index, program.pack(chunk))
     in_order = (chunks[index] for index in range(len(batches)))
     return jax.tree.map(functools.partial(program.join, len(seeds)), *in_order)

@@ -4,9 +4,12 @@ import os
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
+import platformdirs
 import pytest
+from jax._src.compilation_cache import compress_executable
 
 import avgbound_jax as ab
 
@@ -58,6 +61,40 @@ def test_it_can_be_off_or_unwritable(use, tmp_path, monkeypatch):
     monkeypatch.delenv("AVGBOUND_CACHE")
     (tmp_path / "cache").write_text("a file, where a folder should be")
     assert use() == DEFAULTS
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("compiled", 0o777), ("compiled", 0o770), (".", 0o707), ("..", 0o777)]
+)
+def test_a_folder_that_others_can_write_or_replace_is_not_used(use, name, mode):
+    (Path(use()[FOLDER]).parent / name).chmod(mode)
+    assert use() == DEFAULTS
+
+
+def test_a_folder_of_another_user_is_not_used(use, monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert use() == DEFAULTS
+
+
+def test_it_is_off_without_a_home_folder(use, tmp_path, monkeypatch):
+    def homeless(*_, **__):
+        raise RuntimeError("could not determine the home directory")
+
+    monkeypatch.chdir(tmp_path)
+    for answer in homeless, lambda *_, **__: Path("~/.cache/avgbound_jax"):
+        monkeypatch.setattr(platformdirs, "user_cache_path", answer)
+        assert use() == DEFAULTS
+    assert not list(tmp_path.iterdir())
+
+
+def test_unfinished_entries_are_dropped_or_completed(use):
+    folder, whole = Path(use()[FOLDER]), compress_executable(os.urandom(5000))
+    for _ in range(2):
+        for name, content in {"whole": whole, "cut": whole[:-1], "empty": b""}.items():
+            (folder / f"{name}-cache").write_bytes(content)
+        (folder / "cut-atime").touch()
+        assert use()[FOLDER] == str(folder)
+        assert {path.name for path in folder.glob("*-*")} == {"whole-cache", "whole-atime"}
 
 
 @pytest.mark.slow

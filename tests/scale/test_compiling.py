@@ -8,6 +8,7 @@ import pytest
 
 import avgbound_jax as ab
 import pools
+from avgbound_jax.primitives import compiling
 
 SHAPES = (300, 12), (500, 20), (600, 35), (1000, 100)
 
@@ -54,6 +55,15 @@ def test_a_new_shape_is_not_traced_again(call, traces):
 def test_the_count_sees_a_new_trace(traces):
     jax.jit(lambda x: x + 1).lower(1.0)
     assert traces["programs"] == traces["<lambda>"] == 1
+
+
+def test_the_options_for_a_cpu_go_to_no_other_device(monkeypatch):
+    monkeypatch.setattr(compiling, "QUICK_OPTIONS", {"an_option_that_xla_refuses": True})
+    double = compiling.quick_jit(lambda x: 2 * x)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="an_option_that_xla_refuses"):
+        double(1.0)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert double(1.0) == 2
 
 
 def test_a_padded_call_is_the_traced_one_and_works_inside_a_trace():

@@ -13,9 +13,9 @@ import polars as pl
 import pytest
 
 import avgbound_jax as ab
-from avgbound_jax.sweeps import digest
 
 KEYS = np.stack([np.zeros(12), np.arange(12)], 1).astype(np.uint32)  # Seed i has the key (0, i).
+SHIFTED = np.roll(KEYS, 2, 0)  # The key (0, 11) comes second, where no sample of the seeds looks.
 
 HELPER = """
 import functools
@@ -55,16 +55,13 @@ def write(tmp_path, monkeypatch):
         "import own_helper\ndef trial(key): return getattr(own_helper, 'clip')(int(key[1]))",
         "from own_helper import clip\ntrial = lambda key: [clip(int(k)) for k in key][1]",
         "def trial(key):\n from own_helper import clip\n return clip(int(key[1]))",
-        "def trial(key): return __import__('own_' + 'helper').clip(int(key[1]))",
     ],
 )
-def test_an_edited_module_is_noticed_though_only_the_last_seed_changes(
-    study, edit, write, tmp_path
-):
+def test_an_edited_module_is_noticed_though_only_one_seed_changes(study, edit, write, tmp_path):
     def run(helper):
         write(own_helper=helper, own_study=study)
         trial = importlib.import_module("own_study").trial
-        return ab.sweep(trial, KEYS, host=True, checkpoint=tmp_path / "run", chunk_size=4)
+        return ab.sweep(trial, SHIFTED, host=True, checkpoint=tmp_path / "run", chunk_size=4)
 
     run(HELPER)
     with pytest.raises(ValueError, match="another trial"):
@@ -72,13 +69,13 @@ def test_an_edited_module_is_noticed_though_only_the_last_seed_changes(
 
 
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
-def test_a_changed_table_is_noticed_though_only_the_last_seed_changes(frame, tmp_path):
+def test_a_changed_table_is_noticed_though_only_one_seed_changes(frame, tmp_path):
     def trial(key, table):
         return table["x"][int(key[1])], table["name"][int(key[1])]
 
     def run(x=1.0, name="a"):
         table = frame({"x": [1.0] * 11 + [x], "name": ["a"] * 11 + [name]})
-        return ab.sweep(trial, KEYS, args=(table,), host=True, checkpoint=tmp_path)
+        return ab.sweep(trial, SHIFTED, args=(table,), host=True, checkpoint=tmp_path)
 
     run()
     for change in {"x": 1 + 1e-15}, {"name": "b"}:
@@ -99,7 +96,33 @@ def test_a_file_that_is_read_counts_and_one_that_is_written_does_not(tmp_path):
         ab.sweep(trial, KEYS, host=True, checkpoint=tmp_path / "run")
         return len(log.read_text())
 
-    assert [run("1"), run("1")] == [12, 0]
+    assert [run("1"), run("1")] == [12, 3]
+    with pytest.raises(ValueError, match="another trial"):
+        run("2")
+
+
+@pytest.mark.parametrize("chunk_size", [1, 12])
+def test_a_function_compiled_ahead_of_time_is_noticed_beside_a_timing(chunk_size, tmp_path):
+    def run(shift):
+        compiled = jax.jit(lambda key: key[1] + shift).lower(KEYS[0]).compile()
+
+        def trial(key):
+            return {"both": np.array([compiled(key), time.perf_counter_ns()], float)}
+
+        return ab.sweep(trial, KEYS, host=True, checkpoint=tmp_path, chunk_size=chunk_size)["both"]
+
+    np.testing.assert_array_equal(run(1), run(1))
+    with pytest.raises(ValueError, match=r"another trial.*result\['both'\]"):
+        run(2)
+
+
+def test_a_changed_environment_is_noticed_and_no_hook_is_added(tmp_path, monkeypatch):
+    def run(size):
+        monkeypatch.setenv("STUDY_SIZE", size)
+        return ab.sweep(lambda key: os.getenv("STUDY_SIZE"), KEYS, host=True, checkpoint=tmp_path)
+
+    monkeypatch.delattr(sys, "addaudithook")
+    assert run("1").tolist() == run("1").tolist() == ["1"] * 12
     with pytest.raises(ValueError, match="another trial"):
         run("2")
 
@@ -124,19 +147,16 @@ def test_other_settings_of_jax_are_another_trial(tmp_path):
         ab.sweep(jax.random.uniform, KEYS, host=True, checkpoint=tmp_path)
 
 
-def test_a_trial_that_changes_its_own_state_resumes(tmp_path, monkeypatch):
+def test_a_trial_that_changes_its_own_state_resumes(tmp_path):
     calls = []
 
     def trial(key):
         calls.append(1)
-        return np.float64(key[1]), time.time()
+        return np.float64(key[1]), time.perf_counter_ns()
 
-    first, again = (ab.sweep(trial, KEYS, host=True, checkpoint=tmp_path) for _ in range(2))
-    assert len(calls) == 12
-    monkeypatch.setattr(digest, "_version", lambda package: "newer")
-    upgraded = ab.sweep(trial, KEYS, host=True, checkpoint=tmp_path)
-    assert len(calls) > 12
-    np.testing.assert_array_equal([again, upgraded], [first, first])
+    first, *later = (ab.sweep(trial, KEYS, host=True, checkpoint=tmp_path) for _ in range(3))
+    assert len(calls) == 12 + 2 * (3 + 1)
+    np.testing.assert_array_equal(later, [first, first])
 
 
 STUDY = """

@@ -58,12 +58,12 @@ def test_a_summary_keeps_64_bits():
     assert ab.summarize(np.array([1e-60, 3e-60])).sem == pytest.approx(1e-60, abs=0)
 
 
-def test_resuming_calls_the_trial_for_the_missing_seeds_only(tmp_path, capsys):
+def test_resuming_calls_the_trial_for_the_missing_seeds_and_three_others(tmp_path, capsys):
     ab.sweep(shifted, KEYS, host=True, checkpoint=tmp_path)
     (tmp_path / "chunk-000003.npz").write_bytes((tmp_path / "chunk-000002.npz").read_bytes())
     capsys.readouterr()
     again = ab.sweep(shifted, KEYS, host=True, checkpoint=tmp_path)
-    assert capsys.readouterr().out == "called\n"
+    assert capsys.readouterr().out == "called\n" * 4
     np.testing.assert_array_equal(again["seed"], SEEDS)
     assert again["rest"][0].tolist() == ["a"] * 11
     assert again["rest"][1] is None
@@ -120,6 +120,7 @@ def test_workers_have_the_callers_settings():
             [
                 jax.random.normal(key, (3,)),
                 jax.random.key(0).dtype,
+                jax.config.values["jax_disable_jit"],
                 jax.sharding.get_abstract_mesh().axis_names,
                 sklearn.get_config()["assume_finite"],
                 np.geterr()["divide"],
@@ -132,6 +133,7 @@ def test_workers_have_the_callers_settings():
         jax.threefry_partitionable(False),
         jax.default_prng_impl("rbg"),
         jax.enable_x64(True),
+        jax.disable_jit(),
         jax.set_mesh(jax.make_mesh((1,), ("rows",))),
         sklearn.config_context(assume_finite=True),
         np.errstate(divide="raise"),

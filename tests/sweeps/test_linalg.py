@@ -59,7 +59,7 @@ def nested(a):
 
 
 @pytest.mark.parametrize("steps", [every_routine, nested])
-def test_a_sweep_has_no_batch_and_the_results_of_vmap(steps):
+def test_a_sweep_has_no_batch_that_could_hang_and_the_results_of_vmap(steps):
     def trial(key):
         return steps(square(key))
 
@@ -67,7 +67,7 @@ def test_a_sweep_has_no_batch_and_the_results_of_vmap(steps):
         return ab.sweep(trial, keys)
 
     assert "1" in batch_axes(jax.vmap(trial), KEYS)
-    assert batch_axes(swept, KEYS) == {"0"}
+    assert (batch_axes(swept, KEYS) == {"0"}) == linalg.BATCHES_HANG
     expected = jax.jit(jax.lax.map, static_argnums=0)(trial, KEYS)
     for found, right in zip(*map(jax.tree.leaves, (swept(KEYS), expected)), strict=True):
         np.testing.assert_allclose(found, right, atol=1e-4)
@@ -80,14 +80,14 @@ def test_a_sweep_keeps_its_gradient():
     assert jax.jit(jax.grad(total))(2.0) == pytest.approx(3 * 4 / 2, rel=1e-4)
 
 
-def test_host_workers_have_no_batch_and_other_code_keeps_its_own():
+def test_host_workers_have_no_batch_that_could_hang_and_other_code_keeps_its_own():
     batch = np.stack([np.eye(2), 4 * np.eye(2)]).astype(np.float32)
 
     def trial(key):
         return " ".join(batch_axes(jnp.linalg.inv, batch)), jnp.linalg.inv(batch)
 
     axes, inverses = ab.sweep(trial, KEYS, host=True, workers=2)
-    assert set(axes) == {"0"}
+    assert set(axes) == {"0" if linalg.BATCHES_HANG else "1"}
     np.testing.assert_allclose(inverses[2], np.linalg.inv(batch))
     assert trial(KEYS[0])[0] == "1"
 
