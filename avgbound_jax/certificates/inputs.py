@@ -1,6 +1,9 @@
 """Checks that turn a caller's arguments, labels and frames into float64 and integer arrays."""
 
+import collections
+import functools
 import sys
+import unicodedata
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from avgbound_jax._text import numeral
 from avgbound_jax._types import Floats, Integers, Mask
 
 _BLOCK_ENTRIES = 2**18  # As float64, a block stays in a core's cache.
@@ -203,6 +207,67 @@ def examples(classes: set[Any]) -> str:
     return ", ".join(map(repr, in_order(classes)[:4])) + ", ..." * (len(classes) > 4)
 
 
+def loosely(value: Any) -> Any:
+    """What a value has in common with its other types and spellings.
+
+    >>> len({loosely(x) for x in (1800, "1800.0", " $1,800.", b"1.8e3")})
+    1
+    """
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    text = "".join(unicodedata.normalize("NFKC", text).casefold().replace("−", "-").split())
+    text = text.rstrip(".").strip("\"'`*$()\u200b\ufeff")
+    try:
+        number = float(numeral(text, ".") or "")
+    except ValueError:
+        return text
+    # Six digits survive float32. A whole number keeps all of them.
+    return text if abs(number) > 2**53 else number if number.is_integer() else f"{number:.6g}"
+
+
+def spread_rows(n_rows: int, n_entries: int) -> slice:
+    """Evenly spaced rows, enough to show a fault in how a voter's answers are written."""
+    return slice(None, None, 1 + max(n_rows // 2000, n_entries // 2**19))
+
+
+def check_spelling(said: NDArray[Any], true: NDArray[Any], voters: Integers, remedy: str) -> None:
+    """Refuses a voter whose misspelled answers outnumber its right ones, or its other wrong ones.
+
+    Fewer give a warning, as do two spellings that are each right somewhere. The arrays have an
+    entry for each answer: its value, the true one, and the voter that gave it.
+    """
+    counts = collections.Counter(zip(voters.tolist(), said.tolist(), true.tolist(), strict=True))
+    known, form = (
+        {truth for _, answer, truth in counts if answer == truth},
+        functools.cache(loosely),
+    )
+    right, wrong, near = np.zeros((3, voters.max(initial=0) + 1))
+    findings = {}
+    for (voter, answer, truth), count in counts.items():
+        if answer == truth or form(answer) != form(truth):
+            (right if answer == truth else wrong)[voter] += count
+            continue
+        near[voter] += count * (not {answer, truth} <= known)
+        findings[voter] = answer, truth
+    texts = [{isinstance(key[side], str) for key in counts} for side in (1, 2)]
+    refused = np.flatnonzero(near > np.minimum(right, wrong)).tolist()
+    for voter in (refused or list(findings))[:1]:
+        answer, truth = findings[voter]
+        one_text = isinstance(answer, str) != isinstance(truth, str)
+        finding = (
+            f"{'many' if refused else 'some'} of voter {voter}'s answers count as wrong only for "
+            f"their type or spelling, such as {answer!r:.40} where the truth is {truth!r:.40}"
+            f"{', and only one of them is text' * one_text}: {remedy}"
+        )
+        if refused:
+            raise ValueError(finding)
+        warnings.warn(finding, stacklevel=3)
+    if counts and not texts[0] & texts[1]:
+        raise ValueError(
+            f"the answers ({examples({key[1] for key in counts})}) never equal the true ones, "
+            f"since only one of them is text: {remedy}"
+        )
+
+
 def _all_among(block: NDArray[Any], found: set[Any]) -> bool:
     """A quick test, for integers, that a block has nothing new. It may wrongly say no."""
     # Read as unsigned, a negative number is huge, so one pass shows that all are small indices.
@@ -216,6 +281,8 @@ def _all_among(block: NDArray[Any], found: set[Any]) -> bool:
 
 
 def is_missing(value: Any) -> bool:
+    if type(value) is str or type(value) is int:
+        return False
     try:
         return bool(value is None or value != value or value in (np.inf, -np.inf))
     except TypeError:  # pandas.NA has no truth value.
@@ -287,11 +354,9 @@ def require_whole_groups(heldout: Mask | None, groups: Integers) -> None:
             )
 
 
-def require_range(name: str, values: NDArray[Any], low: int, remedy: str) -> float:
-    """The lowest value, once all are known to lie between `low` and 1."""
-    for extreme in (values.max(), values.min()):
-        if not np.isfinite(extreme):
-            raise ValueError(f"{name} must not be NaN or infinite, got {extreme}")
-        if not low <= extreme <= 1:
-            raise ValueError(f"{name} must lie in the range [{low}, 1], got {extreme}: {remedy}")
-    return float(extreme)
+def extremes(name: str, values: NDArray[Any]) -> tuple[float, float]:
+    """The lowest and the highest value, once both are known to be finite."""
+    low, high = float(values.min()), float(values.max())
+    if not np.isfinite([low, high]).all():
+        raise ValueError(f"{name} must not be NaN or infinite, got values from {low} to {high}")
+    return low, high

@@ -10,7 +10,7 @@ import numpy as np
 
 from avgbound_jax import _text
 from avgbound_jax._types import Floats
-from avgbound_jax.certificates.votes.kinds import hard_votes, majority_vote, real_votes
+from avgbound_jax.certificates.votes.kinds import against_first, majority_vote, real_votes
 from avgbound_jax.tables import fitted, layout, voter_files
 from avgbound_jax.tables.features import Feature, Frame, read_new_frame
 from avgbound_jax.tables.fitting.builders import Average, in_blocks
@@ -213,7 +213,7 @@ def _on_voters(voters: Table, recipe: Recipe, rule: Rule) -> Answers:
 def _on_array(predictions: np.ndarray, recipe: Recipe, rule: Rule) -> Answers:
     """The vote's class on each row of (m, M) predictions."""
     if recipe.positive is None:
-        votes = hard_votes(predictions, predictions[:, 0])
+        votes = against_first(predictions)
         names = np.array(votes.class_names, predictions.dtype).astype(str).tolist()
         return rule.on_choices(votes.read(slice(None)), names)
     margins = real_votes(predictions, np.ones(len(predictions))).margins(rule.weights)

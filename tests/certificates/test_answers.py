@@ -134,7 +134,7 @@ def test_the_prior_knows_nothing_of_the_counted_rows_samples():
     longer = [[*map(list, row)] for row in SAMPLES.tolist()]
     longer[-1][0] += list(range(10, 40))
     some = (ab.answer_votes(x, GOLD, ABSTAIN).only(np.arange(99)) for x in (SAMPLES, longer))
-    assert len({(x.n_classes, x.values.shape, x.width, x.fingerprint()) for x in some}) == 1
+    assert len({(x.n_classes, x.longest, x.width, x.fingerprint()) for x in some}) == 1
 
 
 @pytest.mark.parametrize(
@@ -152,6 +152,86 @@ def test_the_prior_knows_nothing_of_the_counted_rows_samples():
 def test_bad_input_is_named(answers, gold, message):
     with pytest.raises((TypeError, ValueError), match=message):
         ab.answer_votes(answers, gold, "?")
+
+
+NUMBERS = RNG.integers(10, 999, size=300)
+TEXTS = NUMBERS.astype(str).tolist()
+
+
+@pytest.mark.parametrize("make", [ab.answer_votes, ab.hard_votes])
+@pytest.mark.parametrize("spell", [int, str.encode, "{}.0".format, " {}\n".format, "${}.".format])
+def test_a_voter_that_spells_the_gold_otherwise_is_refused(make, spell):
+    with pytest.raises(ValueError, match=r"voter 1's answers count as wrong only for their type"):
+        make([[text, spell(text)] for text in TEXTS], TEXTS)
+
+
+def test_a_few_other_spellings_only_warn():
+    said = [["0" if row % 5 == 0 else text] for row, text in enumerate(TEXTS)]
+    said[1] = [TEXTS[1] + ".0"]
+    with pytest.warns(UserWarning, match="some of voter 0's answers"):
+        assert ab.answer_votes(said, TEXTS).error() == 61 / 300
+    with pytest.warns(UserWarning, match="'C' where the truth is 'c'"):  # Each is right somewhere.
+        ab.answer_votes([["c"], ["C"], ["C"]], [*"cCc"])
+    assert ab.answer_votes([["paris"]], ["Paris"], exact=True).error() == 1
+    assert ab.majority_vote([[*"cCC"]]).tolist() == ["C"]
+    with pytest.raises(ValueError, match="type or spelling"):
+        ab.answer_votes(np.float32([[0.1]]), [0.1])
+
+
+@pytest.mark.parametrize("kind", [list, tuple, set, np.array])
+def test_several_marks_abstain(kind):
+    said, marks = [["a", "?", "?", "", ""], ["", "?", None, "", ""]], kind(["", "?"])
+    assert ab.answer_votes(said, ["a", "a"], marks).error() == 0.5
+    assert ab.majority_answer(said, None, marks).tolist() == ["a", ""]
+
+
+def test_samples_are_numbered_and_padded_as_saved_certificates_expect():
+    votes = ab.answer_votes([[[*"zaz?"], []], ["y", ["z", None, "y"]]], ["a", "q"], "?")
+    expected = [[[1, 0, 1, -1], [-1, -2, -2, -2]], [[1, -2, -2, -2], [2, 1, -2, -2]]]
+    assert votes.read(slice(None)).tolist() == expected
+    assert votes.read(np.array([1, 0])).tolist() == expected[::-1]
+    assert votes.voter_errors(slice(None)).all()
+
+
+def test_one_long_list_costs_only_its_own_memory():
+    said = RNG.integers(9, size=(2000, 8)).tolist()
+    said[0][0] = list(range(2000))
+    tracemalloc.start()
+    votes = ab.answer_votes(said, RNG.integers(9, size=2000))
+    ab.verify(ab.certify(votes), votes)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2000 * 8 * 2000
+
+
+def test_repeated_questions_count_once():
+    rng = np.random.default_rng(0)
+    gold, is_hard = rng.integers(2000, size=300), rng.random((300, 1)) < 0.3
+
+    def ask(hard):
+        return gold[:, None] + (rng.random((300, 3)) < np.where(hard, 0.9, 0.1))
+
+    def certified(said, **options):
+        return ab.certify(ab.answer_votes(np.vstack(said), np.tile(gold, len(said))), **options)
+
+    once = ask(is_hard)
+    assert certified([once] * 3).bound == pytest.approx(certified([once]).bound)
+    again = [once, ask(is_hard)]
+    assert certified(again).bound > certified(again, waive="copies").bound
+    # Rows that share a gold and nothing else are no copies, as in a table with balanced classes.
+    assert not certified([ask(False), ask(False)]).copies
+
+
+def test_repeated_choices_are_found_by_their_answers():
+    said = SAMPLES[..., 0]
+    twice = ab.certify(ab.answer_votes(np.tile(said, (2, 1)), np.tile(GOLD, 2)))
+    assert twice.bound == pytest.approx(ab.certify(ab.answer_votes(said, GOLD)).bound)
+
+
+def test_a_rounded_probability_is_no_logit():
+    assert ab.soft_votes([[[1.00001, 1e-5]]], [0]).error() == 0
+    with pytest.raises(ValueError, match="clip rounding errors"):
+        ab.soft_votes([[[1.00001, -1e-5]]], [0])
 
 
 def test_a_risk_of_one_class_is_refused():

@@ -27,14 +27,14 @@ class Recount:
     def __init__(self, cert: Certificate, votes: Votes, rows: slice, kept: Floats) -> None:
         self.cert, self.votes, self.kept = cert, votes, kept
         self.values, self.labels = votes.read(rows), votes.labels[rows]
+        if votes.kind == "answer":  # The padding may be for a long list on another row.
+            self.values = self.values[..., : np.count_nonzero(self.values.max((0, 1)) > NO_SAMPLE)]
         self.prior, shape = np.asarray(cert.prior), self.values.shape[:2]
         self.unseen = np.ones(shape) if votes.heldout is None else 1.0 * votes.heldout[rows]
         self.columns = np.tile(
             np.arange(min(votes.n_classes, self.values[0].size + 1)), (shape[0], 1)
         )
-        self.shares: Floats | None = (
-            None  # For named classes, what each of a voter's entries weighs.
-        )
+        self.shares: Floats | None = None  # What each of a voter's named classes weighs.
         if votes.kind == "real":
             self.values = np.stack([1 - self.values, 1 + self.values], 2)
         if votes.kind in ("real", "soft"):

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from avgbound_jax._types import Floats, Integers, Mask
 from avgbound_jax.certificates import inputs
-from avgbound_jax.certificates.inputs import distinct, encode, examples, in_order
+from avgbound_jax.certificates.inputs import distinct, encode, examples, in_order, loosely
 from avgbound_jax.certificates.votes import doubts
 from avgbound_jax.certificates.votes.ballots import Rows, Votes, leads
 
@@ -166,6 +166,11 @@ def hard_votes(
         )
     if classes is None:
         doubts.warn_of_codes(predicted, true)
+        if (strays := predicted - true) and {*map(loosely, strays)} & {*map(loosely, true)}:
+            some = values[rows := inputs.spread_rows(len(values), values.size)]
+            row, voter = np.indices(some.shape).reshape(2, -1)
+            remedy = "give both in one form, or list them all in `classes`"
+            inputs.check_spelling(some.ravel(), truth[rows][row], voter, remedy)
     names = class_names = in_order(known)
     codes = encode(truth, names)
     if values.dtype.kind not in "biu":  # Too slow to encode on every pass.
@@ -211,7 +216,12 @@ def soft_votes(
     if true - known:
         cause = "are not among" if true & known else "have no class in common with"
         raise ValueError(f"labels ({examples(true - known)}) {cause} classes ({examples(known)})")
-    inputs.require_range("probabilities", values, 0, "apply a softmax to logits")
+    low, high = inputs.extremes("probabilities", values)
+    if (is_far := max(-low, high - 1) > SUM_TOLERANCE) or low < 0:
+        remedy = "apply a softmax if they are logits" if is_far else "clip rounding errors at 0"
+        raise ValueError(
+            f"probabilities must lie in the range [0, 1], got {low} to {high}: {remedy}"
+        )
     for rows in inputs.blocks(len(values), values[0].size):
         sums = values[rows].sum(2, dtype=np.float64)
         if (off := abs(sums - 1) > SUM_TOLERANCE).any():
@@ -247,9 +257,12 @@ def real_votes(
     """
     values = inputs.numbers("outputs", outputs)
     truth = inputs.labels_for("outputs", outputs, values, labels, "voters")
-    lowest = inputs.require_range(
-        "outputs", values, -1, "divide by a limit stated in advance, or clip"
-    )
+    lowest, highest = inputs.extremes("outputs", values)
+    if lowest < -1 or highest > 1:
+        raise ValueError(
+            f"outputs must lie in the range [-1, 1], got {lowest} to {highest}: divide by a limit "
+            "stated in advance, or clip"
+        )
     codes, mask = is_positive(truth, positive), inputs.mask_for(heldout, outputs, values)
     votes = RealVotes(values, codes, 2, mask, voter_names=inputs.voter_names(outputs))
     doubts.warn_of_probabilities(lowest, codes)
@@ -273,7 +286,7 @@ def majority_vote(predictions: ArrayLike, weights: ArrayLike | None = None) -> N
     """
     values = inputs.array("predictions", predictions)
     inputs.require_axes("predictions", values, "voters")
-    votes = hard_votes(values, values[:, 0])
+    votes = against_first(values)
     q = dataclasses.replace(votes, voter_names=inputs.voter_names(predictions)).checked_weights(
         weights
     )
@@ -285,6 +298,12 @@ def majority_vote(predictions: ArrayLike, weights: ArrayLike | None = None) -> N
         return np.take_along_axis(values[rows], voter[:, None], 1)[:, 0]
 
     return votes.by_blocks(winners)
+
+
+def against_first(predictions: NDArray[Any]) -> Votes:
+    """Hard votes on rows that have no labels, where the first voter's choices take their place."""
+    classes = np.fromiter(distinct("predictions", predictions), object)
+    return hard_votes(predictions, predictions[:, 0], classes=classes)
 
 
 def is_positive(labels: NDArray[Any], positive: Any) -> NDArray[np.uint8]:

@@ -11,7 +11,12 @@ from avgbound_jax._types import Floats, Integers
 from avgbound_jax.certificates import inputs
 from avgbound_jax.certificates.votes.ballots import ALL_ROWS, Rows, Votes
 from avgbound_jax.certificates.votes.doubts import check_reuse
-from avgbound_jax.certificates.votes.kinds import hard_votes, majority_vote, real_votes, soft_votes
+from avgbound_jax.certificates.votes.kinds import (
+    against_first,
+    majority_vote,
+    real_votes,
+    soft_votes,
+)
 from avgbound_jax.certificates.votes.units import require_ungrouped, vote_patterns
 
 ENOUGH_VARIETY = 20
@@ -43,7 +48,7 @@ def unlabelled_votes(unlabelled: ArrayLike | Votes, like: Votes) -> Votes:
             f"(rows, {', '.join(map(str, like.values.shape[1:]))}), got {values.shape}"
         )
     if like.kind == "hard":
-        return hard_votes(values, values[:, 0])
+        return against_first(values)
     return (soft_votes if like.kind == "soft" else real_votes)(values, np.zeros(len(values), int))
 
 
