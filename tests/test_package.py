@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import enum
+import graphlib
 import inspect
 import subprocess
 import sys
@@ -84,8 +85,8 @@ def api_lines():
                 yield from members(f"{name}()", result)
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imports(path, nodes=ast.walk):
+    for node in nodes(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
@@ -120,6 +121,25 @@ def test_imports_point_down():
         depth = DEPTH[path.relative_to(ROOT / "avgbound_jax").parts[0].removesuffix(".py")]
         used = [name.split(".")[1] for name in imports(path) if name.startswith("avgbound_jax.")]
         assert all(DEPTH[name] <= depth for name in used if name != "__version__"), path
+
+
+def test_no_imports_form_a_circle_even_inside_functions():
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "avgbound_jax").rglob("*.py")
+    }
+    graph = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)}
+        for module, path in paths.items()
+    }
+    assert "avgbound_jax.certificates.methods.linear" in graph["avgbound_jax.certificates.methods"]
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+def test_no_module_needs_a_private_part_of_another_package_to_load():
+    for path in (ROOT / "avgbound_jax").rglob("*.py"):
+        for name in imports(path, lambda module: module.body):
+            assert name.startswith("avgbound_jax") or "._" not in name, (path, name)
 
 
 def test_verify_shares_no_numerics_with_the_search():

@@ -15,6 +15,7 @@ from avgbound_jax.certificates import replay as draws
 from avgbound_jax.certificates.certificate import Certificate
 from avgbound_jax.certificates.methods import METHODS, paid_for
 from avgbound_jax.certificates.methods.method import Claim, Method
+from avgbound_jax.certificates.search.classifier import learn_linear
 from avgbound_jax.certificates.search.proposals import checked_keys
 from avgbound_jax.certificates.search.sample import HostSearch, emphasised, learned_prior
 from avgbound_jax.certificates.traced import LearnedVote, learn_plan, rows_for_prior
@@ -27,6 +28,9 @@ from avgbound_jax.certificates.votes.units import (
     some_units,
 )
 from avgbound_jax.risks import ERROR, Risk, asked_risks, require_error_rate
+
+_OWN_SEARCHES: dict[str, Callable[[Any, float], Certificate]] = {"linear": learn_linear}
+"""For each kind of voter that is no finite pool, the way from votes and δ to a low certificate."""
 
 
 class _LearnOptions(TypedDict, total=False):
@@ -98,7 +102,7 @@ def learn(
     """
     inputs.require_concrete(key)
     risks, delta = asked_risks(risk), inputs.fraction("delta", delta)
-    if not isinstance(votes, AnyVotes) or (search := votes.own_search()) is None:
+    if not isinstance(votes, AnyVotes) or (search := _OWN_SEARCHES.get(votes.kind)) is None:
         pool = screen(one_batch(votes), waive)
         terms = pool.claim(None, prior, delta, ERROR)
         found = _learn_pool(key, pool, terms, pool.checked_risks(risks), method, prior_fraction)

@@ -1,6 +1,7 @@
 """Gaussian posteriors over linear voters that are chosen to lower the exact averaging bound.
 
-Optax's own line searches hold several copies of it, and take several times as long to compile.
+The search is L-BFGS, which shortens any step that fails to descend. Optax's line searches would
+evaluate the bound in several places of the program, which then compiles several times as slowly.
 """
 
 import functools

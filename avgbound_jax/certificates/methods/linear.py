@@ -1,7 +1,6 @@
 """Linear voters: their rows, Gaussian posteriors over them, and the exact averaging bound."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -227,11 +226,6 @@ class LinearVotes(AnyVotes):
         means, *_ = posterior = posterior.nearest_prior()
         details = dict(zip(("means", "covariances", "mixture"), posterior, strict=True))
         return Claim(table, "linear", delta, np.empty(0), means[0] if single else means, details)
-
-    def own_search(self) -> Callable[["LinearVotes", float], Any]:
-        from avgbound_jax.certificates.search.classifier import learn_linear  # It loads JAX.
-
-        return learn_linear
 
 
 def linear_votes(features: ArrayLike, labels: ArrayLike, *, positive: Any = None) -> LinearVotes:

@@ -88,7 +88,7 @@ class AnyVotes(abc.ABC):
     """Labelled rows as one kind of voter sees them. Each kind is a frozen dataclass.
 
     Attributes:
-        kind: its name, by which `verify` finds its audit.
+        kind: its name, by which `verify` finds its audit, and `learn` any search of its own.
         refusal: why calls that need a finite pool refuse this kind; None for such a pool.
         heldout: (m, M) booleans, True where a voter never saw a row; None if none saw any.
         groups: (m,) each row's group, numbered in order of first appearance; None for no groups.
@@ -142,10 +142,6 @@ class AnyVotes(abc.ABC):
     @abc.abstractmethod
     def claim(self, vote: Any, prior: Any, delta: float, risk: Risk) -> Claim:
         """The claim for the vote and the prior that `certify` was given, once they are checked."""
-
-    def own_search(self) -> Callable[[Self, float], Any] | None:
-        """From votes and δ to a low certificate, where `learn` must not search as in a pool."""
-        return None
 
 
 ALL_ROWS = slice(None)
