@@ -44,6 +44,7 @@ _REMEDIES = {
         "count each group once with fit(X, y, groups={column!r})",
         "count each group once with --group {column!r}",
     ),
+    "copies": Remedy("give the votes in one piece, where copies raise the bound, or give groups"),
     "row_counter": Remedy(
         "train and certify the model without that column",
         "drop that column",

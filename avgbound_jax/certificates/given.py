@@ -28,7 +28,7 @@ from avgbound_jax.certificates.votes.ballots import (
     is_pool,
     one_batch,
 )
-from avgbound_jax.certificates.votes.doubts import Waive, screen
+from avgbound_jax.certificates.votes.doubts import Waive, screen, screen_batches
 from avgbound_jax.certificates.votes.units import copied_rows, require_ungrouped, some_columns
 from avgbound_jax.certificates.votes.unlabelled import (
     require_other_rows,
@@ -113,7 +113,6 @@ def certify(
     0.1637
     """
     delta, risks = inputs.fraction("delta", delta), asked_risks(risk)
-    whole = isinstance(votes, AnyVotes)
     if unlabelled is not None:
         if not is_pool(votes) or one_batch(votes).heldout is not None:
             raise ValueError(
@@ -121,9 +120,13 @@ def certify(
             )
         require_error_rate(risks, "with unlabelled rows")
         require_ungrouped(one_batch(votes), "a bound from unlabelled rows")
-    if not whole and any(each.from_rows for each in risks):
+    if not isinstance(votes, AnyVotes) and any(each.from_rows for each in risks):
         raise ValueError("with batches, balanced_error needs its list of classes")
-    stream = (screen(batch, waive, whole=whole) for batch in batches(votes))
+    stream = (
+        iter([screen(votes, waive)])
+        if isinstance(votes, AnyVotes)
+        else screen_batches(batches(votes), waive)
+    )
     first, further = next(stream), None
     claims = [(x, first.claim(weights, prior, delta, x)) for x in first.checked_risks(risks)]
     if inputs.flag("anytime", anytime):

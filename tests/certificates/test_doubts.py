@@ -132,6 +132,44 @@ def test_chance_explains_the_copies_of_small_discrete_tables_alone():
     assert [twins is None for twins in found] == [True] * 5 + [False] * 3
 
 
+def symptoms(random, n_rows):
+    """Twenty answers, which differ from one of six profiles in few places."""
+    profiles = random.integers(2, size=(6, 20))
+    return profiles[random.integers(6, size=n_rows)] ^ (random.random((n_rows, 20)) < 0.03)
+
+
+def survey(random, n_rows):
+    mood = random.normal(size=(n_rows, 1))
+    return np.rint(3.5 + 1.2 * mood + 0.4 * random.normal(size=(n_rows, 8))).clip(1, 5)
+
+
+@pytest.mark.parametrize("make", [symptoms, survey])
+def test_neighbours_tell_chance_copies_of_correlated_columns_from_planted_ones(make):
+    random = np.random.default_rng(4)
+    table = 1.0 * make(random, 2000)
+    assert len(np.unique(table, axis=0)) < 1200
+    assert copies.table_twins(list(table.T), table[:, 0] > table[:, 0].mean()) is None
+    for picks in (np.r_[:2000, :2000], random.integers(150, size=2000)):
+        assert copies.table_twins(list(table[picks].T), picks % 2) is not None
+
+
+def test_votes_that_are_repeated_in_part_are_copies():
+    votes = ab.real_votes(np.r_[OUTPUTS, OUTPUTS[:100]], np.r_[LABELS, LABELS[:100]])
+    assert ab.certify(votes).bound == pytest.approx(ab.certify(ONCE).bound)
+
+
+@pytest.mark.parametrize("n_rows", [300, 20_000])
+def test_copies_across_batches_stop_the_call(n_rows):
+    said, labels = RANDOM.integers(10, size=(n_rows, 15)), RANDOM.integers(10, size=n_rows)
+    batch = ab.hard_votes(said, labels)
+    assert ab.certify([batch]) == ab.certify(batch)
+    with pytest.raises(ValueError, match=r"repeat their rows.*in one piece"):
+        ab.certify(iter([batch, batch]))
+    assert ab.certify([batch, batch], waive="copies").n_rows == 2 * n_rows
+    whole = ab.certify(ab.hard_votes(np.r_[said, said], np.r_[labels, labels]))
+    assert len(whole.copies.rows) == n_rows
+
+
 def test_independent_votes_are_never_taken_for_copies():
     random = np.random.default_rng(3)
     for n_values in (10, 100, 1000, 5000, 20_000):

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import special
 from avgbound_jax._doubts import DoubtError, waivers
 from avgbound_jax._types import Integers
 from avgbound_jax.certificates.votes import units
-from avgbound_jax.certificates.votes.ballots import AnyVotes, Screened, Votes
+from avgbound_jax.certificates.votes.ballots import ALL_ROWS, AnyVotes, Screened, Votes
 
 Waive = str | Collection[str]
 Kind = TypeVar("Kind", bound=AnyVotes)
@@ -24,7 +24,7 @@ _DEVIATIONS = 5
 def screen(votes: Kind, waive: Waive = (), *, whole: bool = True) -> Kind:
     """The votes with their waivers and copies, once no doubt stops them from being counted.
 
-    Copies are sought only in votes that are `whole`, and not in a batch.
+    Copies are sought only in votes that are `whole`, and `screen_batches` seeks them in batches.
     """
     given: Any = votes
     waived, twins, compared = votes.screened
@@ -36,6 +36,19 @@ def screen(votes: Kind, waive: Waive = (), *, whole: bool = True) -> Kind:
     elif whole and not compared:
         twins = _twins(given)
     return dataclasses.replace(given, screened=Screened(waived, twins, compared=True))
+
+
+def screen_batches(stream: Iterable[Votes], waive: Waive) -> Iterator[Votes]:
+    """Each batch, screened. Copies stop the call at the end, since batches are read only once."""
+    hashes = []
+    for batch in stream:
+        screened = screen(batch, waive, whole=False)
+        is_known = batch.screened.compared or batch.groups is not None
+        if not (is_known or "copies" in screened.screened.waived):
+            hashes.append(units.short_hashes(batch.values, batch.labels, ALL_ROWS))
+        yield screened
+    if hashes and units.is_repeated(np.concatenate(hashes)):
+        raise DoubtError("copies", "the batches repeat their rows, too evenly for chance")
 
 
 def check_reuse(labelled: Integers, unlabelled: Integers) -> None:
@@ -58,7 +71,7 @@ def check_reuse(labelled: Integers, unlabelled: Integers) -> None:
 def _twins(votes: Votes) -> Integers | None:
     if (features := votes.features_of_rows()) is not None:
         # One hash of each row is much cheaper than comparing the columns, and usually enough.
-        if units.vote_patterns(features, votes.labels).max() == votes.n_rows - 1:
+        if np.diff(np.sort(units.row_hashes(features, votes.labels))).all():
             return None
         return units.table_twins(list(features.T), votes.labels)
     if votes.groups is not None:  # The rows of a group may well have equal votes.

@@ -23,17 +23,17 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from avgbound_jax._types import Floats, Integers, Mask
 from avgbound_jax.certificates import replay
-from avgbound_jax.certificates.votes.ballots import AnyVotes, Votes
+from avgbound_jax.certificates.votes.ballots import ALL_ROWS, AnyVotes, Rows, Votes
 from avgbound_jax.risks import Label
 
 SEEN = -1
-_FALSE_ALARM_RATE = 1e-7
+_SLACK = 1.8  # On the root of a Poisson count, whose standard deviation is a half.
 _FEW_VALUES = 32
 _ENOUGH_ROWS = 4096
+_ENOUGH_COPIES = 20
 
 
 def row_numbers(columns: Iterable[NDArray[Any]]) -> Integers:
@@ -50,7 +50,7 @@ def row_numbers(columns: Iterable[NDArray[Any]]) -> Integers:
 def table_twins(columns: Sequence[NDArray[Any]], labels: NDArray[Any] | None) -> Integers | None:
     """The twins of a table's rows; None if it has no copies, or chance explains them."""
     twins = row_numbers([*columns, *([] if labels is None else [labels])])
-    if twins.max() == len(twins) - 1 or _by_chance(columns, twins):
+    if twins.max() == len(twins) - 1 or _by_chance(columns, labels, twins):
         return None
     return twins
 
@@ -61,8 +61,7 @@ def vote_twins(values: NDArray[Any], labels: NDArray[Any]) -> Integers | None:
     Different rows often get equal votes, so only `repetition` shows copies. Rows with equal votes
     are then twins in sets of that size.
     """
-    some, step = _rare_rows(values, labels), -(-values[0].size // _FEW_VALUES)
-    if repetition(np.bincount(vote_patterns(values[:, ::step][some], labels[some]))) == 1:
+    if not is_repeated(short_hashes(values, labels, _rare_rows(values, labels))):
         return None
     patterns = vote_patterns(values, labels)
     if (size := repetition(np.bincount(patterns))) == 1:
@@ -73,42 +72,68 @@ def vote_twins(values: NDArray[Any], labels: NDArray[Any]) -> Integers | None:
     return row_numbers([patterns, ranks // size])
 
 
-def _rare_rows(values: NDArray[Any], labels: NDArray[Any]) -> Integers | slice:
+def _rare_rows(values: NDArray[Any], labels: NDArray[Any]) -> Rows:
     """Enough rows to show repetition. A few votes choose them, so copies stay together."""
     if len(values) <= 2 * _ENOUGH_ROWS:
-        return slice(None)
-    buckets = labels.astype(np.uint8)
-    for column in np.atleast_3d(values)[:, :4, 0].T.copy():
-        buckets = 3 * buckets + (column.view(f"u{column.itemsize}") % 251).astype(np.uint8)
-    sizes = np.bincount(buckets, minlength=256)
-    ranked = np.sort(sizes)
-    rare = (sizes <= ranked[ranked.cumsum().searchsorted(_ENOUGH_ROWS)])[buckets]
-    return np.flatnonzero(rare)
+        return ALL_ROWS
+    buckets, step = labels.astype(np.uint8), len(values) // _ENOUGH_ROWS
+    for start in range(0, len(values), _ENOUGH_ROWS * 4):  # These rows stay in the cache.
+        part = buckets[start : start + _ENOUGH_ROWS * 4]
+        for column in np.atleast_3d(values)[start : start + len(part), :4, 0].T:
+            part *= 3
+            part += _low_byte(column)
+    sizes = np.bincount(buckets[::step], minlength=256) * step
+    order = sizes.argsort()
+    is_rare = np.isin(np.arange(256), order[: sizes[order].cumsum().searchsorted(_ENOUGH_ROWS) + 1])
+    return np.flatnonzero(np.frombuffer(buckets.tobytes().translate(is_rare.tobytes()), bool))
+
+
+def _low_byte(column: NDArray[Any]) -> NDArray[np.uint8]:
+    """A byte of each number. That of a float is near the top, which rounding does not empty."""
+    if column.dtype.kind in "biu":
+        return column.astype(np.uint8)
+    return (column.astype(np.float32).view(np.uint32) >> 18).astype(np.uint8)
+
+
+def row_hashes(values: NDArray[Any], labels: Any = 0) -> NDArray[np.uint64]:
+    """A hash of each row's numbers, whatever their type, and of its label."""
+    width = values[0].size
+    factors = np.random.default_rng(0).integers(2**63, size=width, dtype=np.uint64) * 2 + 1
+    hashes, step = np.zeros(len(values), np.uint64), 2**15 // width + 1
+    for start in range(0, len(values), step):
+        bits = np.add(values[start : start + step], 0.0, dtype=np.float64).view(np.uint64)
+        bits ^= bits >> 32
+        hashes[start : start + step] = np.einsum("ij,j->i", bits.reshape(-1, width), factors)
+    return hashes + np.asarray(labels).astype(np.uint64)
+
+
+def short_hashes(values: NDArray[Any], labels: NDArray[Any], rows: Rows) -> NDArray[np.uint64]:
+    """The hashes of a few voters' outputs, which are enough to see repetition in."""
+    return row_hashes(values[rows, :: -(-values[0].size // _FEW_VALUES)], labels[rows])
+
+
+def is_repeated(hashes: NDArray[np.uint64]) -> bool:
+    return repetition(np.unique(hashes, return_counts=True)[1]) > 1
 
 
 def vote_patterns(values: NDArray[Any], labels: Any = 0) -> Integers:
     """A number for each row's label and votes, by a hash of up to about 4,096 entries."""
-    flat = values[:, :: -(-values[0].size // 4096)].reshape(len(values), -1)
-    factors = np.random.default_rng(0).integers(2**63, size=flat.shape[1], dtype=np.uint64) * 2 + 1
-    hashes, step = np.zeros(len(flat), np.uint64), 2**18 // flat.shape[1] + 1
-    for start in range(0, len(flat), step):
-        bits = np.add(flat[start : start + step], 0.0, dtype=np.float64).view(np.uint64)
-        hashes[start : start + step] = (bits ^ bits >> 32) @ factors
-    return np.unique(hashes + np.asarray(labels).astype(np.uint64), return_inverse=True)[1]
+    hashes = row_hashes(values[:, :: -(-values[0].size // 4096)], labels)
+    return np.unique(hashes, return_inverse=True)[1]
 
 
 def repetition(counts: Integers) -> int:
     """A k > 1 such that too many values occur just k times for independent draws, or else 1.
 
-    Whatever the source, each value's count is about Poisson. So a count within 1 of k is k with a
-    chance of at most 0.45, while a table that was repeated k times has no other count.
+    Whatever the source, each value's count is about Poisson. By Cauchy-Schwarz, the numbers n(k) of
+    values that occur k times then have means with n(k)² ≤ n(k − 1) n(k + 1) (k + 1)/k. A table of
+    which a part was repeated k times breaks that by far.
     """
-    tally = np.bincount(counts, minlength=3)
-    own, beside = tally[2:], tally[1:-1] + np.append(tally[3:], 0)
-    sizes = np.flatnonzero(own > beside)
-    chances = special.betainc(own[sizes], beside[sizes] + 1, 0.45)
-    spikes = sizes[chances < _FALSE_ALARM_RATE]
-    return int(spikes[own[spikes].argmax()]) + 2 if len(spikes) else 1
+    roots = np.sqrt(np.append(np.bincount(counts, minlength=3), 0))
+    sizes = np.flatnonzero(roots[2:] > 2 * _SLACK) + 2
+    most = np.sqrt(1 + 1 / sizes) * (roots[sizes - 1] + _SLACK) * (roots[sizes + 1] + _SLACK)
+    spikes = sizes[(roots[sizes] - _SLACK) ** 2 > most]
+    return int(spikes[roots[spikes].argmax()]) if len(spikes) else 1
 
 
 def without_seen(twins: Integers | None, counted: Integers) -> Integers | None:
@@ -139,26 +164,52 @@ def copied_rows(votes: AnyVotes, spent: Integers | None = None) -> Integers:
     return np.flatnonzero((twins == SEEN) | (places > firsts[twins]))
 
 
-def _by_chance(columns: Sequence[NDArray[Any]], twins: Integers) -> bool:
-    """Whether the columns take so few values that independent rows would repeat like these.
+def _by_chance(
+    columns: Sequence[NDArray[Any]], labels: NDArray[Any] | None, twins: Integers
+) -> bool:
+    """Whether independent rows would repeat like these.
 
-    Either the rows fill most of the possible ones, or the typical repeated row is about as frequent
-    as its cells' frequencies would make it.
+    They would if the rows fill half of the possible ones. Otherwise the repeated rows must have
+    neighbours, which differ from them in one cell: a source that gives a row twice gives those too,
+    however its columns are correlated, and copying a row does not.
     """
     counts, firsts = np.bincount(twins), np.unique(twins, return_index=True)[1]
-    repeated, n_rows = counts > 1, len(twins)
-    expected, log_possible = np.full(repeated.sum(), float(n_rows)), 0.0
-    for cells in _one_hot_joined(column[firsts] for column in columns):
-        values, codes = np.unique(cells, return_inverse=True)
-        alike = np.bincount(codes, counts)[codes[repeated]]
-        is_fine = len(values) > max(_FEW_VALUES, n_rows / 100) and not _is_grid(values)
-        expected *= (alike - is_fine * counts[repeated]) / n_rows
-        log_possible += math.inf if is_fine else math.log(len(values))
-    if log_possible <= math.log(2 * len(counts)):
+    classes = np.zeros(len(firsts)) if labels is None else labels[firsts]
+    cells = [*_one_hot_joined(column[firsts] for column in columns), classes]
+    coded = [np.unique(column, return_inverse=True) for column in cells]
+    many = max(_FEW_VALUES, len(twins) / 100)
+    are_fine = [len(values) > many and not _is_grid(values) for values, _ in coded]
+    n_possible = math.prod(len(values) for values, _ in coded[:-1])
+    if not any(are_fine) and n_possible <= 2 * len(counts):
         return True
-    surplus = counts[repeated] - 1
-    surprising = (surplus > 4 * expected) & (special.gammainc(surplus, expected) < 0.01)
-    return repetition(counts) == 1 and surprising.mean() < 0.5
+    if repetition(counts) > 1:
+        return False
+    factors = np.random.default_rng(0).integers(2**63, size=len(coded))
+    hashes = sum(factor * codes for factor, (_, codes) in zip(factors, coded, strict=True))
+    expected = np.zeros(len(counts))  # How often its neighbours say that each row would occur.
+    for factor, (_, codes), is_fine in zip(factors, coded, are_fine, strict=True):
+        lines = np.unique(hashes - factor * codes, return_inverse=True)[1]
+        alike = np.bincount(codes, counts)[codes]
+        odds = (alike - is_fine * counts) / np.maximum(len(twins) - alike, 1)
+        expected += odds * (np.bincount(lines, counts)[lines] - counts)
+    # One class alone may have been oversampled.
+    large = np.flatnonzero(np.bincount(coded[-1][1], counts > 1) >= _ENOUGH_COPIES)
+    parts = [counts > 0, *(coded[-1][1] == code for code in large)]
+    return all(_are_expected(counts[part], expected[part], len(coded)) for part in parts)
+
+
+def _are_expected(counts: Integers, expected: Floats, n_columns: int) -> bool:
+    """Whether enough of the repeated rows are `expected` to occur, which is usually half of them.
+
+    It is nearly all where nearly all rows repeat, and fewer where copies are rare. Counts as high
+    and even as a bootstrap's show no favoured rows, so the average column must explain them too.
+    """
+    repeated, share_of_copies = counts > 1, 1 - len(counts) / counts.sum()
+    is_even = share_of_copies > 1 / 3 and counts.var() < counts.mean() / 2
+    if is_even and (expected / n_columns).clip(max=1).sum() < 0.6 * repeated.sum():
+        return False
+    needed = min(max(0.5, repeated.mean() - 0.05), 10 * share_of_copies)
+    return bool(np.average(expected.clip(max=1), weights=np.log(counts)) >= needed)
 
 
 def _is_grid(values: Floats) -> bool:
