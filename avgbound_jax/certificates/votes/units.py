@@ -113,7 +113,10 @@ def short_hashes(values: NDArray[Any], labels: NDArray[Any], rows: Rows) -> NDAr
 
 
 def is_repeated(hashes: NDArray[np.uint64]) -> bool:
-    return repetition(np.unique(hashes, return_counts=True)[1]) > 1
+    """Whether there is `repetition` beyond what classes of a few rows each give good voters."""
+    counts = np.unique(hashes, return_counts=True)[1]
+    size = repetition(counts)
+    return size > 1 and np.count_nonzero(counts == size) > np.count_nonzero(counts == size - 1)
 
 
 def vote_patterns(values: NDArray[Any], labels: Any = 0) -> Integers:
