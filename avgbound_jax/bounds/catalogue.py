@@ -4,8 +4,9 @@
 minimise every bound on moments.
 """
 
+import collections
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from avgbound_jax.bounds import paper
 from avgbound_jax.bounds.exact import exact_averaging_bound
 from avgbound_jax.bounds.grid import best_bound
 from avgbound_jax.bounds.published import first_order, margin, offset, second_order
-from avgbound_jax.primitives.compiling import quick_jit
+from avgbound_jax.primitives.compiling import is_whole_cpu_program, quick_jit, side_by_side
 
 Scope = Literal["vote", "randomised", "comparison"]
 Needs = Literal["moments", "two_classes", "margins", "hard_voters"]
@@ -81,6 +82,7 @@ class Entry(NamedTuple):
         scope: what it bounds, as in a row of `compare`.
         note: where it comes from, if its name does not say.
         of: an earlier entry, if `at` takes that one's `Found` in place of the vote.
+        brief: whether it has no long loop, and so is not worth optimising for a small vote.
     """
 
     at: Callable[[Any], Any]
@@ -88,6 +90,7 @@ class Entry(NamedTuple):
     scope: Scope = "vote"
     note: str = ""
     of: str = ""
+    brief: bool = True
 
     @property
     def on_moments(self) -> bool:
@@ -168,7 +171,7 @@ CATALOGUE = {
     "averaging": Entry(
         functools.partial(_printed, paper.averaging_bound, "kl"), "margins", note="equation (23)"
     ),
-    "exact_averaging": Entry(_exact, "margins"),
+    "exact_averaging": Entry(_exact, "margins", brief=False),
     "kth_margin": Entry(
         functools.partial(_at_each_theta, margin.kth_margin_bound), "margins", "comparison"
     ),
@@ -177,28 +180,41 @@ CATALOGUE = {
     ),
     "partition": Entry(_partition, "hard_voters"),
     "dirichlet_margin": Entry(_dirichlet_margin, "hard_voters"),
-    "stochastic_dirichlet": Entry(_stochastic, "hard_voters", "randomised"),
-    "twice_stochastic_dirichlet": Entry(_twice, "hard_voters", of="stochastic_dirichlet"),
+    "stochastic_dirichlet": Entry(_stochastic, "hard_voters", "randomised", brief=False),
+    "twice_stochastic_dirichlet": Entry(
+        _twice, "hard_voters", of="stochastic_dirichlet", brief=False
+    ),
 }
 
 
-def every_bound(vote: Vote, two_classes: bool, hard_voters: bool) -> dict[str, Found]:
-    """Each entry that applies to a vote of such voters."""
-    found = evaluated("moments", vote) | evaluated("margins", vote)
-    found |= evaluated("two_classes", vote) if two_classes else {}
-    return found | (evaluated("hard_voters", vote) if hard_voters else {})
+def every_bound(given: Vote | Moments, needs: Collection[Needs]) -> dict[str, Found]:
+    """Each entry with one of these needs. Those of like needs and length make one program."""
+    programs: dict[tuple[Needs, bool], tuple[str, ...]] = collections.defaultdict(tuple)
+    for name, entry in CATALOGUE.items():
+        if entry.needs in needs:
+            programs[entry.needs, entry.brief] += (name,)
+    calls = [functools.partial(_EVALUATE[brief], x, given) for (_, brief), x in programs.items()]
+    parts = side_by_side(*calls) if is_whole_cpu_program(given) else [call() for call in calls]
+    found = collections.ChainMap(*parts)
+    return {name: found[name] for name in CATALOGUE if name in found}
 
 
-@functools.partial(quick_jit, static_argnums=0)
-def evaluated(needs: Needs, given: Vote | Moments) -> dict[str, Found]:
-    """The entries with these needs, in one program."""
+def needs_met(two_classes: bool, hard_voters: bool) -> list[Needs]:
+    """What a vote of such voters offers, on rows that none of them saw."""
+    met: dict[Needs, bool] = {"two_classes": two_classes, "hard_voters": hard_voters}
+    return ["moments", "margins", *(needs for needs in met if met[needs])]
+
+
+def _evaluate(names: tuple[str, ...], given: Vote | Moments) -> dict[str, Found]:
     moments = given
     if isinstance(given, Vote):
         moments = moments_of(given.margins, given.mask, given.kl, given.delta)
     found: dict[str, Found] = {}
-    for name, entry in CATALOGUE.items():
-        if entry.needs == needs and entry.on_moments:
-            found[name] = Found(entry.at(moments))
-        elif entry.needs == needs:
-            found[name] = entry.at(found[entry.of] if entry.of else given)
+    for name in names:
+        entry = CATALOGUE[name]
+        value = entry.at(moments if entry.on_moments else found.get(entry.of, given))
+        found[name] = Found(value) if entry.on_moments else value
     return found
+
+
+_EVALUATE = {brief: quick_jit(_evaluate, brief, static_argnums=0) for brief in (False, True)}

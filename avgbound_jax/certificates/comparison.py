@@ -120,11 +120,10 @@ def _in_sample(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> I
         np.pad([q, p], [(0, 0), (0, width - n)]),
     )
     vote = Vote(margins, np.arange(height) < m, masses[0], masses[1], *np.array([delta, kl, n]))
-    found = catalogue.every_bound(vote, votes.n_classes <= 2, votes.kind == "hard")
-    for name, entry in CATALOGUE.items():
-        if name in found:
-            vacuous = name.endswith("stochastic_dirichlet") and (q[p > 0] == 0).any()
-            yield _row(name, found[name], "vacuous at a zero weight" if vacuous else entry.note)
+    needs = catalogue.needs_met(votes.n_classes <= 2, votes.kind == "hard")
+    for name, found in catalogue.every_bound(vote, needs).items():
+        vacuous = name.endswith("stochastic_dirichlet") and (q[p > 0] == 0).any()
+        yield _row(name, found, "vacuous at a zero weight" if vacuous else CATALOGUE[name].note)
 
 
 def _row(name: str, found: Found, note: str) -> Row:
@@ -140,7 +139,7 @@ def _out_of_bag(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> 
     by_pairs = _gibbs_by_pairs(votes, p > 0, np.outer(q, q) / sums["pair_rows"].clip(1))
     gibbs, by_pairs, tandem = (min(float(x), 1) for x in (q @ single, by_pairs, q @ joint @ q))
     terms = [gibbs, by_pairs, tandem, 0, kl, max(n_rows, 1), max(n_pair_rows, 1), delta]
-    for name, found in catalogue.evaluated("moments", Moments(*np.array(terms))).items():
+    for name, found in catalogue.every_bound(Moments(*np.array(terms)), ["moments"]).items():
         if n_rows if name.startswith("first_order") else n_pair_rows:
             yield _row(name, found, "out of bag")
         else:
@@ -296,11 +295,13 @@ def compare_bounds(
     )
     terms = checks.delta(delta).astype(p.dtype), kl_divergence(q, p), jnp.asarray(n_voters, p.dtype)
     vote = jax.lax.stop_gradient(Vote(margins, rows, q, p, *terms))
-    found = catalogue.every_bound(vote, n_classes in (None, 2), checked.ndim == 2)
+    found = catalogue.every_bound(
+        vote, catalogue.needs_met(n_classes in (None, 2), checked.ndim == 2)
+    )
     is_hard = n_classes is not None or ((abs(checked) == 1) | ~rows[:, None]).all()
 
     def bound(name: str) -> Array:
         holds = CATALOGUE[name].needs != "hard_voters" or is_hard
         return jnp.where(holds, found[name].bound, 1) + 0 * certified  # NaN marks bad input.
 
-    return {"certify": certified} | {name: bound(name) for name in CATALOGUE if name in found}
+    return {"certify": certified} | {name: bound(name) for name in found}

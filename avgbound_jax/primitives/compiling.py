@@ -1,7 +1,9 @@
-"""Less waiting for the compiler: a quicker code generator, and few shapes for eager calls."""
+"""Less waiting for the compiler: a quicker code generator, threads, and few shapes."""
 
+import contextlib
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
@@ -44,6 +46,31 @@ def quick_jit(function: Function, brief: bool = False, **options: Any) -> Functi
         return (plain if brief and size <= _SMALL else quick)(*args, **kwargs)
 
     return cast(Function, call)
+
+
+def with_jax_settings(function: Function) -> Function:
+    """`function` for another thread, under the settings that JAX keeps for this one."""
+    # Nearly all of JAX's context managers are of one type, which also tells the current value.
+    states = [(x, x.value) for x in vars(jax).values() if isinstance(x, type(jax.enable_x64))]
+    is_eager, mesh = jax.config.values["jax_disable_jit"], jax.sharding.get_mesh()
+
+    def call(*args: Any) -> Any:
+        with jax.disable_jit(is_eager), contextlib.ExitStack() as stack:
+            for state, value in states:
+                if state.value != value:
+                    stack.enter_context(state(value))
+            if not mesh.empty:
+                stack.enter_context(jax.set_mesh(mesh))
+            return function(*args)
+
+    return cast(Function, call)
+
+
+def side_by_side(first: Callable[[], Any], *others: Callable[[], Any]) -> list[Any]:
+    """The results of eager calls, each on its own thread, so that they compile at the same time."""
+    with ThreadPoolExecutor() as threads:
+        later = [threads.submit(with_jax_settings(call)) for call in others]
+        return [first(), *(each.result() for each in later)]
 
 
 def is_whole_cpu_program(*values: Any) -> bool:

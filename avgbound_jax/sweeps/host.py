@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from avgbound_jax.primitives.compiling import with_jax_settings
 from avgbound_jax.primitives.linalg import looping_context
 from avgbound_jax.sweeps.checkpoint import fingerprint, plain
 from avgbound_jax.sweeps.digest import trial_digest
@@ -153,25 +154,15 @@ def _with_these_settings(run: Callable[[Any], Any]) -> Callable[[Any], Any]:
     from threadpoolctl import ThreadpoolController
 
     context = contextvars.copy_context()  # It holds NumPy's settings, such as `errstate`.
-    # Nearly all of JAX's context managers are of one type, which also tells the current value.
-    states = [(x, x.value) for x in vars(jax).values() if isinstance(x, type(jax.enable_x64))]
-    is_eager = jax.config.values["jax_disable_jit"]
     looping = looping_context()  # Batches of LAPACK calls on two threads can hang.
-    mesh, special = jax.sharding.get_mesh(), scipy.special.geterr()
+    run, special = with_jax_settings(run), scipy.special.geterr()
     sklearn = sys.modules.get("sklearn")
     options = sklearn.get_config() if sklearn else {}
     openmp = ThreadpoolController().select(user_api="openmp").lib_controllers
     limits = [(library, library.num_threads) for library in openmp]
 
     def settled(batch: Any) -> Any:
-        with looping(), jax.disable_jit(is_eager), contextlib.ExitStack() as stack:
-            for state, value in states:
-                if state.value != value:
-                    stack.enter_context(state(value))
-            if not mesh.empty:
-                stack.enter_context(jax.set_mesh(mesh))
-            if sklearn:
-                stack.enter_context(sklearn.config_context(**options))
+        with looping(), sklearn.config_context(**options) if sklearn else contextlib.nullcontext():
             scipy.special.seterr(**special)
             for library, n_threads in limits:
                 library.set_num_threads(n_threads)

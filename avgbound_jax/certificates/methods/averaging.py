@@ -52,7 +52,8 @@ def summed_tails(
 
     wrong = rivals.sum(1)
     if rivals.shape[1] == 1:
-        return weighted_sum(tails.take(binned(wrong), axis=0), row_weights)
+        histogram = np.bincount(binned(wrong), row_weights)
+        return histogram[histogram > 0] @ tails[np.flatnonzero(histogram)]
     # A row without any rival keeps the first, whose weight is 0.
     row, rival = np.nonzero(
         (rivals > 0) | ((wrong == 0)[:, None] & (np.arange(rivals.shape[1]) == 0))
@@ -95,10 +96,13 @@ def loss_bound(
     shares = delta * table.events[event] * prior_share * np.array(list(forms.values()))
     budgets = (divergence - np.log(shares)) / n_rows
     log_moment = (numerics.log_zeta if table.is_anytime else numerics.log_xi)(n_rows)
-    bounds = np.append(
-        numerics.kl_upper(loss, budgets[0] + log_moment / n_rows),
+    by_catoni, budget = (
         numerics.catoni(loss, budgets[1:], lambdas),
+        budgets[0] + log_moment / n_rows,
     )
+    # Inverting kl takes most of a small call's time, so it is left out where it clearly loses.
+    is_beaten = 0.999 * _rough_kl_upper(loss, budget) > by_catoni.min()
+    bounds = np.append(np.inf if is_beaten else numerics.kl_upper(loss, budget), by_catoni)
     form = int(bounds.argmin())
     return float(bounds[form]), Evidence(
         loss=float(loss),
@@ -124,7 +128,7 @@ def lowest_bound(
     floors = table.least_losses(wrong_weight)
     for event, loss, floor in zip(table.events, np.minimum(losses, 1), floors, strict=True):
         # D only grows with N, so the last one seen can rule an event out before its D is known.
-        if found and _kl_upper_from_below(loss, least / n_rows) / floor > found[0]:
+        if found and _rough_kl_upper(loss, least / n_rows) / floor > found[0]:
             continue
         _, divergence, prior_share = tuple_prior(event[0])
         least = divergence - math.log(prior_share)
@@ -136,9 +140,12 @@ def lowest_bound(
     return found
 
 
-def _kl_upper_from_below(rate: float, budget: float) -> float:
-    """Roughly kl⁻¹, for pruning: its own allowance of δ, left out here, covers the roughness."""
-    return float(numerics.catoni(rate, max(budget, 0), np.geomspace(1e-4, 20, 400)).min())
+_FINE_LAMBDAS = np.geomspace(1e-4, 20, 400)
+
+
+def _rough_kl_upper(rate: float, budget: float) -> float:
+    """About kl⁻¹, by Catoni's form at many λ. It only rules out bounds that would lose."""
+    return float(numerics.catoni(rate, max(budget, 0), _FINE_LAMBDAS).min())
 
 
 def _table(claim: Claim) -> ShareTable:

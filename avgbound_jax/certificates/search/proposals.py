@@ -7,7 +7,7 @@ a release of JAX lays out its random numbers. `replay.py` derives the same bits 
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -22,7 +22,7 @@ from avgbound_jax.certificates.search import descent
 from avgbound_jax.certificates.search.counts import sequence_cost
 from avgbound_jax.certificates.search.descent import Posteriors
 from avgbound_jax.certificates.search.leads import Task
-from avgbound_jax.primitives.compiling import quick_jit
+from avgbound_jax.primitives.compiling import is_whole_cpu_program, quick_jit, side_by_side
 
 _BITS = 24  # Float32 holds multiples of 2⁻²⁴ exactly.
 _TRIALS_AT_ONCE, _DRAWS_AT_ONCE = 256, 32
@@ -122,6 +122,8 @@ _DRAWN_NATS = 12.0  # About what a drawn vote pays for confidence, less what the
 _TABLE_NATS = 8.0  # About what the averaging bound pays for the table's choices.
 _BINOMIAL_NATS = 2.0  # About what Clopper-Pearson saves on the search's estimate by kl⁻¹.
 
+_REHEARSED: set[str] = set()  # The stages and shapes for which `Search` has compiled ahead.
+
 
 @jax.jit
 def _sparse_fits(seed: Array, task: Task) -> Array:
@@ -171,8 +173,27 @@ class Search:
 
     @functools.cached_property
     def _posteriors(self) -> descent.Posteriors:
+        def fit() -> descent.Posteriors:
+            return descent.fit_posteriors(self.keys.search, self.task, self._logistic, nats, False)
+
         nats: Any = np.float32(_DRAWN_NATS)
-        return descent.fit_posteriors(self.keys.search, self.task, self._logistic, nats, False)
+        return side_by_side(fit, *self._rehearsals(nats))[0]
+
+    def _rehearsals(self, nats: Array) -> list[Callable[[], Any]]:
+        """For a new shape, the later stages on blank weights, which compiles them meanwhile."""
+        keys, task = self.keys, self.task
+        shape = str((list(self.log_shares), jax.tree.map(np.shape, task)))
+        if shape in _REHEARSED or not is_whole_cpu_program(keys, task):
+            return []
+        _REHEARSED.add(shape)
+        blank: Any = np.zeros((descent.N_STARTS, len(task.prior)), np.float32)
+        stages = {
+            "occam": lambda: tabu.search_counts(keys.search, task, (blank, blank), nats),
+            "drawn": lambda: draw_vote(
+                keys.votes, task, Posteriors(blank, blank[0], nats), nats, 0
+            ),
+        }
+        return [stage for name, stage in stages.items() if name in self.log_shares]
 
     def _nats(self, method: str, extra: float) -> Any:
         return np.float32(extra) - self.log_shares[method]
