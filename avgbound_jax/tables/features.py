@@ -13,9 +13,10 @@ from avgbound_jax._arrays import take_rows
 from avgbound_jax._doubts import Note
 from avgbound_jax._types import Floats
 from avgbound_jax.tables.columns import EVERY_ROW, Column, Kind, Rows
+from avgbound_jax.tables.mixed.encoding import FEWEST_ROWS
 
 _MOST_CATEGORIES = 255
-_FEW_CATEGORIES = 32  # Past this many, a category must occur twice to be kept.
+_FEW_CATEGORIES = 16
 _TRUTH = dict.fromkeys(("1", "true", "t", "yes", "y"), 1)
 _TRUTH |= dict.fromkeys(("0", "false", "f", "no", "n"), 0)
 
@@ -25,7 +26,8 @@ class Feature:
     """What the spent rows showed of one column.
 
     Attributes:
-        categories: the commonest first. A column of numbers has "0" and "1" if it held no other.
+        categories: the commonest first, and none so rare that it could be one row's name or remark.
+            A column of numbers has "0" and "1" if it held no other.
         span: the third lowest and third highest number, or date in seconds, so that no outlier
             is saved. A column of 0 and 1 has those two.
         day_first: whether a date such as 01/02/2023 starts with its day; None if none showed it.
@@ -63,11 +65,9 @@ def describe(column: Column, rows: Rows, day_first: bool | None) -> Feature:
     counts = collections.Counter(filter(None, column.as_categories(rows)))
     if column.kind != "category" and counts and set(map(_text.fold, counts)) <= {"true", "false"}:
         return flag
-    kept = [key for key in counts if counts[key] > 1 or len(counts) <= _FEW_CATEGORIES]
+    kept = [key for key in counts if counts[key] >= FEWEST_ROWS]
     kept = sorted(kept, key=lambda key: (-counts[key], _text.key(key), key))[:_MOST_CATEGORIES]
-    open_ended = sum(counts[key] for key in kept if counts[key] > 1) < 0.75 * counts.total()
-    if open_ended:  # Names and remarks would otherwise be saved with the vote.
-        kept = [key for key in kept if counts[key] > 2]
+    open_ended = sum(counts[key] for key in kept) < 0.75 * counts.total()
     return Feature(column.name, "category", tuple(kept), open_ended=open_ended)
 
 
@@ -76,7 +76,7 @@ def misgivings(feature: Feature, column: Column, rows: Rows) -> Iterator[Note]:
     if feature.kind != "category":
         return
     keys = list(filter(None, column.as_categories(rows)))
-    if len(set(keys)) > max(len(keys) / 2, _FEW_CATEGORIES / 2):
+    if len(set(keys)) > max(len(keys) / 2, _FEW_CATEGORIES):
         start = f"{feature.name!r} is read as categories, yet"
         yield Note("free text", f"{start} its values, such as {keys[0][:40]!r}, seldom repeat")
 

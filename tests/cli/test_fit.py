@@ -268,3 +268,22 @@ def test_a_changed_vote_does_not_verify(run, change, cause):
     change(saved["recipe"])
     Path("vote.json").write_text(json.dumps(saved))
     assert cause in run("verify vote.json table.csv", 1).err
+
+
+@pytest.mark.parametrize("voters", ["mixed", "trees", "stumps --method single_voter"])
+def test_a_saved_vote_holds_no_rare_text(run, voters):
+    table = rows(120, 2)
+    table[::8, 1] = [f"ask jane{row}@example.org" for row in range(15)]
+    write("t.csv", table)
+    run(f"fit t.csv --label kind --voters {voters} --out v.json")
+    assert "green" in Path("v.json").read_text()
+    assert "jane" not in Path("v.json").read_text()
+    run("verify v.json t.csv")
+
+
+@pytest.mark.parametrize("voters", ["mixed", "trees", "stumps --method single_voter"])
+def test_a_table_of_rare_text_alone_is_fitted(run, voters):
+    write("t.csv", [[f"jane{row // 2}", row % 2] for row in range(24)], ["remark", "label"])
+    run(f"fit t.csv --keep remark --voters {voters} --out v.json")
+    assert "jane" not in Path("v.json").read_text()
+    run("verify v.json t.csv")

@@ -4,8 +4,10 @@ A tree is an (n, 2) array of nodes with its root first. A leaf is (-1, class). A
 (question, child): a no leads to node `child`, and a yes to the one after it.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,7 +16,7 @@ from avgbound_jax._text import date_text
 from avgbound_jax._types import Floats, Integers, Mask
 from avgbound_jax.certificates.votes.ballots import Votes
 from avgbound_jax.certificates.votes.kinds import hard_votes, soft_votes
-from avgbound_jax.learners.pools.stumps import StumpPool, stump_pool
+from avgbound_jax.learners.pools.stumps import Question, StumpPool, stump_pool
 from avgbound_jax.tables.features import Feature, Frame
 from avgbound_jax.tables.fitting.goal import Aim
 from avgbound_jax.tables.mixed.encoding import LabelledRows
@@ -182,8 +184,15 @@ def build_trees(spent: Spent, *, n_cuts: int, **options: Any) -> Voters:
 
 
 def _questions(frame: Frame, n_cuts: int, labels: np.ndarray | None = None) -> StumpPool:
+    """The pool, without the questions that would save a category which its feature leaves out."""
     categorical = [feature.name for feature in frame.features if feature.kind == "category"]
-    return stump_pool(frame, labels=labels, n_cuts=n_cuts, categorical=categorical)
+    pool = stump_pool(frame, labels=labels, n_cuts=n_cuts, categorical=categorical)
+    known = [feature.categories for feature in frame.features]
+    kept = [q.test != "equals" or q.value in known[q.column] for q in pool.questions]
+    if not any(kept):  # A pool needs a question, and this one tells of no cell.
+        return dataclasses.replace(pool, questions=(Question(0, "missing"),), yes_rates={})
+    rates = {label: [*compress(each, kept)] for label, each in pool.yes_rates.items()}
+    return dataclasses.replace(pool, questions=(*compress(pool.questions, kept),), yes_rates=rates)
 
 
 def _normalised(masses: Floats) -> Floats:

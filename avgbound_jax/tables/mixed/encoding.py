@@ -11,7 +11,7 @@ from avgbound_jax._types import Floats, Integers, Mask
 
 Singles = NDArray[np.float32]
 
-# No leaf, input or class rests on fewer rows than this, or the saved vote would describe them.
+# No leaf, input, category or class rests on fewer rows than this, or a saved vote would show them.
 FEWEST_ROWS = 3
 
 _FOLD_ROWS = 1200  # A fold of many rows holds about this many, or a sixteenth if that is more.
