@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from avgbound_jax.tables.mixed import kernel_machine as fourier
+from avgbound_jax.tables.mixed import kernel_machine as kernels
 from avgbound_jax.tables.mixed import stacking as fit
 from avgbound_jax.tables.mixed.encoding import LabelledRows, encode, fit_encoding
-from avgbound_jax.tables.mixed.vote import FourierVoter, TreeVoter
+from avgbound_jax.tables.mixed.vote import KernelVoter, TreeVoter
 
 FEATURES = np.random.default_rng(0).normal(size=(40, 8))
 LABELS = (FEATURES[:, 0] + FEATURES[:, 1] > 0).astype(int)
@@ -30,20 +30,20 @@ def test_no_saved_array_holds_a_row(vote):
     assert np.nanmin(cdist(runs, rows, "correlation")) > 1e-4
 
 
-def test_the_coefficients_of_the_waves_are_no_sketch_of_the_rows(vote):
-    """Fitted on the rows, they would be a sum of the rows' waves, and a search would find those."""
-    voters = [voter for voter in vote.voters if isinstance(voter, FourierVoter)]
-    assert len(voters) == 3
-    for voter in voters:
-        waves, slopes = voter.waves(encode(vote.encoding, FEATURES)).T, voter.coefficients[:, 0]
-        assert np.linalg.lstsq(waves, slopes)[1] > 0.02 * (slopes @ slopes)
+def test_centres_and_blends_keep_away_from_the_rows(vote):
+    inputs = encode(vote.encoding, FEATURES)
+    nearest, spacing = kernels._neighbours(inputs), np.median(np.sort(cdist(inputs, inputs))[:, 1])
+    blends = kernels._blends(inputs, np.arange(40), nearest, np.random.default_rng(0))
+    centres = [voter.centres for voter in vote.voters if isinstance(voter, KernelVoter)]
+    assert len(centres) == 3
+    assert cdist(np.concatenate([blends, *centres]), inputs).min() > 0.1 * spacing
 
 
-def test_blends_keep_away_from_the_rows():
-    inputs = np.rint(180 * FEATURES).astype(np.float32)
-    blends = fourier._blends(inputs, np.ones(8), np.random.default_rng(0))
-    spacing = np.median(np.sort(cdist(inputs, inputs))[:, 1])
-    assert cdist(blends, inputs).min() > 0.1 * spacing
+def test_the_centres_of_a_few_wide_rows_do_not_show_their_span():
+    rng = np.random.default_rng(0)
+    inputs = np.rint(180 * rng.normal(size=(10, 100))).astype(np.float32)
+    centres = kernels._centres(inputs, kernels._neighbours(inputs), 20, rng)
+    assert np.linalg.lstsq(inputs.T, centres.T)[1].sum() > 0.5 * np.square(centres).sum()
 
 
 def test_every_leaf_holds_three_rows(vote):

@@ -15,8 +15,10 @@ from avgbound_jax.tables.mixed.encoding import LabelledRows
 from avgbound_jax.tables.mixed.stacking import fit_mixed
 from avgbound_jax.tables.mixed.vote import LinearVoter, MixedVote
 
-# A vote with every kind of voter, and its probabilities, from the release that saved version 2.
-VERSION_2 = Path(__file__).with_name("version_2.json")
+
+def saved_in(version):
+    """A vote and its probabilities, from the release that saved this version of the format."""
+    return json.loads(Path(__file__).with_name(f"version_{version}.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -69,10 +71,9 @@ def test_a_row_does_not_depend_on_its_company(vote, messy):
         (["voters", 0, "type"], "pickle"),
         (["voters", 0, "scale"], float("inf")),
         (["voters", 0, "offsets"], [0.0]),
-        (["voters", 0, "key"], 0.5),
-        (["voters", 0, "rates"], []),
-        (["voters", 0, "rates"], 1),
-        (["voters", 0, "rates"], [1]),
+        (["voters", 0, "radius"], 0),
+        (["voters", 0, "landmarks"], []),
+        (["voters", 0, "landmarks"], [[1]] * 24),
         (["voters", 0, "coefficients", 0, 0], 0.5),
         (["voters", 0, "coefficients", 0, 0], 10**30),
         (["voters", 1, "metric"], "diagonal"),
@@ -94,15 +95,16 @@ def test_damage_is_refused(vote, path, value):
         MixedVote.from_dict(data, 4, 3)
 
 
-def test_a_vote_of_version_2_predicts_as_it_did():
-    saved = json.loads(VERSION_2.read_text())
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_older_vote_predicts_as_it_did(version):
+    saved = saved_in(version)
     found = MixedVote.from_dict(saved["vote"], 3, 3).probabilities(np.array(saved["features"]))
     np.testing.assert_allclose(found, saved["probabilities"], rtol=0, atol=1e-11)
 
 
-@pytest.mark.parametrize("damage", [{"radius": 0}, {"centres": []}, {"centres": [[1]] * 24}])
-def test_damage_to_a_kernel_of_version_2_is_refused(damage):
-    data = json.loads(VERSION_2.read_text())["vote"]
+@pytest.mark.parametrize("damage", [{"key": 0.5}, {"rates": []}, {"rates": 1}, {"rates": [1]}])
+def test_damage_to_the_waves_of_version_3_is_refused(damage):
+    data = saved_in(3)["vote"]
     data["voters"][0] |= damage
     with pytest.raises(ValueError, match=r"vote|\$\."):
         MixedVote.from_dict(data, 3, 3)

@@ -10,7 +10,6 @@ from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import ExtraTreeRegressor
 
-from avgbound_jax.tables.mixed import kernel_machine as fourier
 from avgbound_jax.tables.mixed import kernel_machine as kernels
 from avgbound_jax.tables.mixed import kernel_machine as metric
 from avgbound_jax.tables.mixed import stacking as linear
@@ -75,23 +74,15 @@ def test_a_kernel_on_few_centres_finds_the_inputs_that_matter(task, monkeypatch)
     assert np.mean(voter.scores(np.rint(180 * INPUTS[200:])).argmax(1) != labels[200:]) < 0.08
 
 
-@pytest.mark.parametrize("power", [0.5, 1.2, 2.0])
-def test_the_frequencies_give_the_kernel(power):
-    lengths = fourier._frequencies(power, 3, 2000, np.random.default_rng(0))
-    for distance in (0.2, 1, 2):  # In three dimensions, the mean of a cosine is a sinc.
-        found = np.sinc(lengths * distance / np.pi).mean()
-        assert found == pytest.approx(np.exp(-(distance**power)), abs=0.01)
-
-
-@pytest.mark.parametrize(("most_waves", "error"), [(2048, 0.12), (80, 0.25)])
-def test_random_features_score_as_the_kernel_machine_does(task, monkeypatch, most_waves, error):
-    monkeypatch.setattr(fourier, "_MOST_WAVES", most_waves)
-    inputs = np.rint(180 * INPUTS[:, :2])
-    spent = task(inputs[:100], (inputs[:100].prod(1) > 0).astype(int))
-    machine = kernels.fit_kernel(spent._replace(folds=spent.folds[:1]), kind="mixed")[0]
-    voter = fourier.without_rows(machine, spent.inputs, spent.rng)
-    expected = machine.scores(inputs[100:])
-    assert np.abs(voter.scores(inputs[100:]) - expected).mean() < error * expected.std()
+@pytest.mark.parametrize(("width", "error"), [(2, 0.12), (20, 0.2)])
+def test_random_centres_score_as_the_kernel_machine_does(task, width, error):
+    inputs = np.rint(180 * np.random.default_rng(1).normal(size=(900, width)))
+    radii = np.linalg.norm(inputs[:300], axis=1)
+    spent = task(inputs[:300], (radii > np.median(radii)).astype(int))
+    machine = kernels.fit_kernel(spent._replace(folds=spent.folds[:1]), kind="scaled")[0]
+    voter = kernels.without_rows(machine, spent.inputs, spent.rng)
+    expected = machine.scores(inputs[300:])
+    assert np.abs(voter.scores(inputs[300:]) - expected).mean() < error * expected.std()
 
 
 def test_saved_waves_follow_their_definition_which_must_never_change():

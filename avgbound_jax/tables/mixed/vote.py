@@ -75,7 +75,7 @@ class KernelVoter(Voter, frozen=True, tag="kernel", dict=True):
     """Totals that are Σᵢ coefficientsᵢ · exp(−(‖(x − centreᵢ) · metric‖ / radius)^power).
 
     `metric` is a square matrix, or the diagonal of one. The centres are encoded training rows, so
-    a new vote keeps a `FourierVoter` in its place. Votes saved in version 2 hold this form.
+    a new vote keeps a `LandmarkVoter` in its place. Votes saved in version 2 hold this form.
     """
 
     centres: np.ndarray
@@ -107,8 +107,14 @@ class KernelVoter(Voter, frozen=True, tag="kernel", dict=True):
         return np.rint(kernel, out=kernel) @ self.coefficients.astype(float)
 
 
+class LandmarkVoter(KernelVoter, frozen=True, tag="landmarks"):
+    """A kernel on random points. They are saved by another name, to tell them from rows."""
+
+    centres: np.ndarray = msgspec.field(name="landmarks")
+
+
 class FourierVoter(Voter, frozen=True, tag="fourier", dict=True):
-    """Totals that are sums of waves, which stand in for a kernel. Saved votes fix every step here.
+    """Totals that are sums of waves, which stand in for a kernel in votes saved in version 3.
 
     Attributes:
         key: names the waves' directions, which SHAKE-256 regenerates on any machine.
@@ -137,23 +143,17 @@ class FourierVoter(Voter, frozen=True, tag="fourier", dict=True):
         stream = hashlib.shake_256(f"waves {self.key}".encode()).digest(4 * shape[0] * shape[1])
         return np.frombuffer(stream, np.uint8).reshape(*shape, 4).sum(2, dtype=float) - 510
 
-    def waves(self, inputs: Singles) -> Floats:
-        """The (rows, 2D) cosines and sines, as whole numbers from a table."""
-        phases = (_whole_projection(inputs, self.metric) @ self.directions).astype(np.int64)
-        phases *= self.rates  # An overflow drops only whole turns.
-        phases //= TURN // len(_WAVES)
-        phases &= len(_WAVES) - 1
-        return _WAVES.take(phases, axis=0).reshape(len(inputs), -1)
-
-    @functools.cached_property
-    def _real_coefficients(self) -> Floats:
-        return self.coefficients.astype(float)
-
     def _cells_per_row(self) -> int:
         return 4 * len(self.rates)
 
     def _totals(self, inputs: Singles) -> Floats:
-        return self.waves(inputs) @ self._real_coefficients
+        phases = (_whole_projection(inputs, self.metric) @ self.directions).astype(np.int64)
+        phases *= self.rates  # An overflow drops only whole turns.
+        phases //= TURN // len(_WAVES)
+        phases &= len(_WAVES) - 1
+        return _WAVES.take(phases, axis=0).reshape(len(inputs), -1) @ self.coefficients.astype(
+            float
+        )
 
 
 class TreeVoter(Voter, frozen=True, tag="trees", dict=True):
@@ -212,7 +212,7 @@ class TreeVoter(Voter, frozen=True, tag="trees", dict=True):
         return values.reshape(self._n_trees, len(inputs), -1).sum(0)
 
 
-AnyVoter = FourierVoter | KernelVoter | LinearVoter | TreeVoter
+AnyVoter = FourierVoter | KernelVoter | LandmarkVoter | LinearVoter | TreeVoter
 
 
 def _whole_projection(inputs: np.ndarray, metric: Integers) -> Floats:
