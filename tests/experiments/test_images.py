@@ -1,6 +1,7 @@
-"""The experiments on images, judges and annealing, on small made-up data."""
+"""The experiments on images, language models and annealing, on small made-up data."""
 
 import gzip
+import json
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import annealing
 import images
-import judges
+import language_models
 from avgbound_jax import posteriors
 
 RNG = np.random.default_rng(0)
@@ -72,13 +73,14 @@ def test_the_other_models_give_ten_scores():
 
 
 @pytest.mark.slow
-def test_a_good_judge_is_found(tmp_path, capsys):
-    labels = RNG.integers(1, 3, size=300)
-    said = np.where(
-        RNG.random((300, 5)) < [0.02, 0.5, 0.5, 0.5, 0.5], 3 - labels[:, None], labels[:, None]
-    )
-    np.savez(tmp_path / "votes.npz", votes=said, labels=labels, subset=["Natural", "Manual"] * 150)
-    judges.main([str(tmp_path / "votes.npz"), f"--out={tmp_path}"])
+def test_a_good_language_model_is_found(tmp_path, capsys):
+    for model, error in enumerate([0.02, 0.6, 0.6, 0.6, 0.6]):
+        with (tmp_path / f"analysis_math500_{model}.jsonl").open("w") as file:
+            for number, is_wrong in enumerate(RNG.random(300) < error):
+                said = [[str(number + is_wrong), 99], ["", 99]]
+                line = {"problem_num": number, "gold_answer": str(number), "all_answers": said}
+                print(json.dumps(line), file=file)
+    language_models.main([str(tmp_path), "--samples=2", f"--out={tmp_path}"])
     plain, best = (line.split() for line in capsys.readouterr().out.splitlines()[3:5])
     assert float(best[-2]) < 0.1 < float(plain[-2])
 
