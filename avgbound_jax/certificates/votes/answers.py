@@ -155,7 +155,8 @@ def answer_votes(
     if both := inputs.distinct("gold", truth).intersection(marks):
         raise ValueError(f"gold holds {inputs.examples(both)}, which is the answer that abstains")
     parts = (_numbered(table[rows], truth[rows].tolist(), marks)[:3] for rows in _blocks(table))
-    votes = _votes(*map(np.concatenate, zip(*parts, strict=True)), inputs.voter_names(answers))
+    digests, samples, lengths = map(np.concatenate, zip(*parts, strict=True))
+    votes = _votes(digests, samples, lengths, inputs.voter_names(answers))
     if not inputs.flag("exact", exact):
         rows = inputs.spread_rows(len(table), len(votes.samples))
         _, samples, lengths, said = _numbered(table[rows], truth[rows].tolist(), marks)
@@ -220,9 +221,7 @@ def _table(answers: Any) -> Any:
             return table.reshape(*table.shape[:2], -1)
         table = list(table) if table.ndim else None
     rows = table if isinstance(table, list | tuple) else []
-    widths = {
-        len(row) if isinstance(row, list | tuple) or getattr(row, "ndim", 0) else 0 for row in rows
-    }
+    widths = {len(row) if isinstance(row, list | tuple) or np.ndim(row) else 0 for row in rows}
     if len(widths) != 1 or 0 in widths:
         raise ValueError(
             "answers must have the non-empty shape (rows, voters) or (rows, voters, samples), with "

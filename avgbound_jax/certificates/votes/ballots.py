@@ -364,13 +364,9 @@ def _check_classes(risk: Risk, votes: Votes) -> None:
         problem = f"{risk.name} names the class {label!r}, and the votes' classes are {shown}"
         problem += ", ..." * (len(names) > 8)
         complete = votes.kind != "hard" and None not in names
-        if complete or _loosely(label) in map(_loosely, names):
+        if complete or inputs.loosely(label) in map(inputs.loosely, names):
             raise ValueError(f"{problem}: give one of them, in the same type and spelling")
         warnings.warn(f"{problem}: a class with no row has the bound 1", stacklevel=4)
-
-
-def _loosely(label: Any) -> str:
-    return str(label).strip().casefold().removesuffix(".0")
 
 
 def batches(votes: Any) -> Iterator[Any]:

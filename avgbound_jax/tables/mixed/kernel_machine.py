@@ -15,7 +15,6 @@ rows, and meet no row and no label.
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-import msgspec
 import numpy as np
 from scipy import linalg, special
 
@@ -329,8 +328,10 @@ def without_rows(machine: KernelVoter, inputs: Singles, rng: np.random.Generator
         products += kernel.T @ kernel
         moments += kernel.T @ (machine.scores(blends) - machine.offsets)
     coefficients, step = whole_numbers(np.linalg.solve(products, moments), 20)
-    fitted = {"scale": step / KERNEL_ONE, "centres": centres, "coefficients": coefficients}
-    return LandmarkVoter(**msgspec.structs.asdict(machine) | fitted)
+    shape = machine.metric, machine.radius, machine.power
+    return LandmarkVoter(
+        machine.name, step / KERNEL_ONE, machine.offsets, centres, coefficients, *shape
+    )
 
 
 def _neighbours(moved: Singles) -> Integers:
