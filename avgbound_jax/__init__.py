@@ -13,7 +13,7 @@ from avgbound_jax import bounds, certificates, learners, primitives, sweeps, tab
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from avgbound_jax import models, plots, posteriors, risks
+    from avgbound_jax import compression, models, plots, posteriors, risks
     from avgbound_jax.bounds import *
     from avgbound_jax.certificates import *
     from avgbound_jax.learners import *
@@ -29,6 +29,6 @@ else:
         "sweeps": sweeps.__all__,
         "tables": tables.__all__,
     }
-    _TOPICS = [*_AT_ROOT, "models", "plots", "posteriors", "risks"]
+    _TOPICS = [*_AT_ROOT, "compression", "models", "plots", "posteriors", "risks"]
     __getattr__, __dir__, _ = lazy_loader.attach(__name__, _TOPICS, _AT_ROOT)
     __all__ = sorted(name for names in _AT_ROOT.values() for name in names)

@@ -21,6 +21,7 @@ from avgbound_jax.risks import ERROR, Rate, combined
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from avgbound_jax.compression import PickedBound
     from avgbound_jax.sweeps.summary import Summary
 
 Lines = dict[Any, tuple[np.ndarray, "Summary"]]
@@ -63,7 +64,9 @@ def with_legend(ax: "Axes") -> "Axes":
     return ax
 
 
-__all__ = ["bound_grid", "certificate", "margins", "running_bound", "selective_curve", "sweep"]
+__all__ = [
+    "bound_grid", "certificate", "margins", "picks", "running_bound", "selective_curve", "sweep",
+]  # fmt: skip
 
 
 def margins(
@@ -209,6 +212,28 @@ def running_bound(
     ax.plot(rows, values.cumsum() / rows, ":", color=line.get_color())
     ax.set(xlabel="rows so far", ylabel=f"anytime bound, at {confidence(delta)} confidence")
     ax.set(xscale="log", ylim=(0, 1.02))
+    return with_legend(ax)
+
+
+def picks(found: "PickedBound", *, ax: "Axes | None" = None) -> "Axes":
+    """Each setting's bound against its picks, above its dotted errors, with the kept stop marked.
+
+    Args:
+        found: one result of `compression.pick`.
+        ax: the axis to draw on.
+
+    Returns:
+        The axis that was drawn on.
+    """
+    if not hasattr(found, "path") or np.ndim(found.bound):
+        raise TypeError("found must be one result of compression.pick")
+    ax, n_rows = given_or_new(ax), np.sum(found.counted)
+    for setting, (n_picks, errors, bounds) in enumerate(zip(*found.path, strict=True)):
+        (line,) = ax.plot(n_picks, bounds, label=f"setting {setting}")
+        ax.plot(n_picks, errors / n_rows, ":", color=line.get_color())
+    ax.plot(np.sum(found.picked), found.bound, "ko")
+    ax.set(xlabel="rows picked", ylabel="bound, and share of other rows wrong")
+    ax.set(xscale="log", yscale="log")
     return with_legend(ax)
 
 

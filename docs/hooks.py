@@ -17,6 +17,7 @@ TOPICS = [
     "certificates",
     "risks",
     "bounds",
+    "compression",
     "posteriors",
     "learners",
     "primitives",

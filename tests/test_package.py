@@ -16,7 +16,7 @@ LAYERS = [
     ["_support", "_types", "_text", "_arrays", "_doubts", "risks"],
     ["primitives"],
     ["bounds"],
-    ["learners", "posteriors", "sweeps"],
+    ["compression", "learners", "posteriors", "sweeps"],
     ["certificates"],
     ["tables", "plots"],
     ["models"],

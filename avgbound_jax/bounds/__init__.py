@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .paper import occam_bound as occam_bound
     from .paper import pac_bayes_bound as pac_bayes_bound
     from .paper import paper_n_draws as paper_n_draws
+    from .picked import compression_bound as compression_bound
     from .proof import check_proof as check_proof
     from .published.cross_fitted import cross_fitted_bound as cross_fitted_bound
     from .published.first_order import first_order_bound as first_order_bound
@@ -57,6 +58,7 @@ else:
             "averaging_bound", "entropy_bound", "fixed_averaging_bound", "margin_bound",
             "occam_bound", "pac_bayes_bound", "paper_n_draws",
         ],
+        "picked": ["compression_bound"],
         "proof": ["check_proof"],
         "published.cross_fitted": ["cross_fitted_bound"],
         "published.first_order": [

@@ -8,7 +8,7 @@ matrix products, which a GPU or TPU does not use unless it is asked to.
 import functools
 import hashlib
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from avgbound_jax.primitives.compiling import is_staged
 
 PyTree = Any
 Apply = Callable[[PyTree, PyTree], Array]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 BLOCK_ROWS = 512
 NO_CLASS = -1
@@ -31,6 +32,19 @@ NO_CLASS = -1
 _PROBED_ROWS = 16
 _KEPT_PROGRAMS = 256
 _PROGRAMS: dict[Any, Any] = {}
+_SETTLED: dict[Any, Any] = {}
+
+
+def settled(function: Function) -> Function:
+    """Marks one of the library's own models, which reads nothing but its arguments."""
+    _SETTLED[function] = functools.cache(lambda use: fresh_jit(functools.partial(use, function)))
+    return function
+
+
+def jit_with(use: Callable[..., Any], model: Callable[..., Any]) -> Callable[..., Any]:
+    """`fresh_jit` of a module's own `use(model, …)`. Only a `settled` model is not traced anew."""
+    kept = (programs(use) for known, programs in _SETTLED.items() if known is model)
+    return next(kept, None) or fresh_jit(functools.partial(use, model))
 
 
 def fresh_jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,7 +61,7 @@ def fresh_jit(function: Callable[..., Any]) -> Callable[..., Any]:
         if is_staged(args):
             return function(*args)
         leaves, structure = jax.tree.flatten(args)
-        signature = structure, *(_layout(leaf) for leaf in leaves)
+        signature = structure, jax.enable_x64.value, *(_layout(leaf) for leaf in leaves)
         if signature not in programs:
             programs[signature] = _compiled(function, args)
         return programs[signature](leaves)
@@ -56,8 +70,7 @@ def fresh_jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _layout(leaf: Any) -> tuple[Any, Any]:
-    spread = isinstance(leaf, Array) and leaf.sharding.device_set != {jax.devices()[0]}
-    return jax.typeof(leaf), leaf.sharding if spread else None
+    return jax.typeof(leaf), getattr(leaf, "sharding", None)
 
 
 def _compiled(function: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any]:
@@ -113,14 +126,25 @@ def checked_labels(labels: ArrayLike, n_rows: int, n_classes: int) -> tuple[Arra
 
 
 def row_count(inputs: PyTree) -> int:
-    return len(jax.tree.leaves(inputs)[0])
+    return np.shape(jax.tree.leaves(inputs)[0])[0]
 
 
 def take_rows(inputs: PyTree, rows: Any) -> PyTree:
     """These rows of each leaf, as JAX arrays. Of a NumPy array, no other row is read."""
     if is_traced(rows):
         inputs = checked_inputs(inputs)
-    return jax.tree.map(lambda leaf: on_device("inputs", leaf[rows]), inputs)
+
+    def take(leaf: Any) -> Array:
+        if isinstance(leaf, Array) and not isinstance(rows, slice):
+            return _gathered(leaf, rows)
+        return on_device("inputs", leaf[rows])
+
+    return jax.tree.map(take, inputs)
+
+
+@jax.jit
+def _gathered(leaf: Array, rows: Array) -> Array:
+    return leaf[rows]
 
 
 def class_count(apply: Apply, params: PyTree, inputs: PyTree) -> int:
@@ -147,7 +171,7 @@ def treats_rows_alone(
         return jnp.asarray(True)
     n_rows = row_count(inputs)
     batch = take_rows(inputs, np.linspace(0, n_rows - 1, min(n_rows, _PROBED_ROWS), dtype=np.int32))
-    mixes = fresh_jit(functools.partial(_mixes_rows, apply))(params, batch)
+    mixes = jit_with(_mixes_rows, apply)(params, batch)
     if not is_traced(mixes) and mixes:
         finding = (
             "apply must treat each row alone, but a row's scores change with the rest of its "
