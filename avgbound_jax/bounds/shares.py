@@ -149,7 +149,8 @@ _FIRST = ShareTable(
         "stand_in": _divide({"stand_in": 3, "disagreement": 2}),
         "certify_unlabelled": _divide(_GIVEN | {"stand_in": 86, "disagreement": 58}),
         "certify_counts": _divide({"occam": 2, "single_voter": 1}),
-        **{method: {method: 1.0} for method in ("drawn_network", "annealed_network")},
+        **{method: {method: 1.0} for method in ("drawn_network", "annealed_network", "picked")},
+        "picked_stand_in": _evenly(["picked_stand_in", "disagreement"]),
     },
     events=_evenly(
         [(1, 1), (2, 2), (3, 2)]

@@ -8,7 +8,7 @@ import numpy as np
 from avgbound_jax._doubts import waived_sentence
 from avgbound_jax._types import Floats
 from avgbound_jax.certificates import evidence as wording
-from avgbound_jax.certificates.evidence import ComparedByValue, Copies, Evidence, Part
+from avgbound_jax.certificates.evidence import ComparedByValue, Copies, Evidence, Part, Voter
 from avgbound_jax.certificates.methods import METHODS
 from avgbound_jax.risks import ERROR, Rate, Risk, combined, listed
 
@@ -114,9 +114,16 @@ class Certificate(ComparedByValue):
 
     @property
     def voters(self) -> str:
-        """What the certificate is for: a finite "pool", "linear" voters or one "network"."""
+        """What the certificate is for: "pool", "linear", "network" or "picked" classifier."""
+        return self._voter.name
+
+    @property
+    def _voter(self) -> Voter:
         method = METHODS.get(self.method) or METHODS.get(self.plan)
-        return "pool" if method is None else method.voters
+        if method is not None and method.voters is not wording.POOL:
+            return method.voters
+        # The arguments for a pool also serve one network on rows that it never saw.
+        return wording.POOL if self.evidence.parameters is None else wording.UNSEEN_NETWORK
 
     @property
     def sample_risk(self) -> float:
@@ -141,14 +148,11 @@ class Certificate(ComparedByValue):
         if self.n_groups or self.anytime:
             counting = "the anytime kl bound" if self.anytime else "Hoeffding's kl bound"
             arguments = arguments.replace("the Clopper-Pearson bound", counting)
-        claim = wording.claim(
-            self.risk, self.bound, self.answered, self.n_groups is not None, self.parts
-        )
-        if self.voters == "network":
-            claim = claim.replace("this vote", "this network")
+        grouped, noun = self.n_groups is not None, self._voter.noun
+        claim = wording.claim(self.risk, self.bound, self.answered, grouped, self.parts, noun)
         reason = "since no row counts" if "no_rows" in names else f"by {arguments}"
         claim = f"With {wording.confidence(self.delta)} confidence, {claim}, {reason}."
-        grounds = self._grounds() if self.evidence.stand_in is None else self._stand_in_grounds()
+        grounds = self._stand_in_grounds() if self.method == "stand_in" else self._grounds()
         return " ".join([claim, grounds, *self._further_terms(), *self._doubts()])
 
     def _doubts(self) -> list[str]:
@@ -170,11 +174,7 @@ class Certificate(ComparedByValue):
             notes += wording.assumptions(
                 self.risk, self.plan == "averaging" and not self.n_risks, bool(self.n_groups)
             )
-        if self.voters == "network":
-            notes.append(
-                f"Its divergence of {self.evidence.divergence:,.1f} nats, and that it is the best "
-                f"of {self.evidence.n_trials:,}, are taken as recorded."
-            )
+        notes += self._voter.recorded(self.evidence)
         if self.n_risks:
             notes.append(f"That confidence covers {self.n_risks} certificates together.")
         return notes
@@ -183,9 +183,7 @@ class Certificate(ComparedByValue):
         rows = wording.sample(self.n_rows, self.n_groups)[0]
         units = "the groups" if self.n_groups else "they"
         sample = f"Its sample error is {self.sample_error:.2%} on {rows}"
-        unseen = "the voters and the prior never saw them"
-        if self.voters == "network":
-            unseen = "the prior and the network's design were chosen without them"
+        unseen = self._voter.unseen
         if self.evidence.prior_rows is not None:
             spent = len(self.evidence.prior_rows)
             unseen = f"the voters never saw them ({spent:,} went to the prior and are not counted)"

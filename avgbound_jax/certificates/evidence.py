@@ -1,8 +1,9 @@
 """The terms of a bound as a certificate records them, and the words that state them."""
 
 import decimal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Evidence(ComparedByValue):
         digest: of weights given to `certify`, since some of its bounds hold for others too.
         counts: (M,) how often each voter takes part, for "single_voter", "occam" and "drawn".
         posterior: (M,) the q that drew the counts, in multiples of 2⁻³².
-        n_trials: R, the number of votes or networks drawn.
+        n_trials: R, the number of votes or networks drawn, or a learner's settings times stops.
         key: the random key of the draws, in hexadecimal.
         trial: which of the R draws this is.
         prior_rows: the rows that the prior was fitted on, which the bound leaves out.
@@ -51,6 +52,10 @@ class Evidence(ComparedByValue):
         n_unlabelled: the number of unlabelled rows.
         n_disagreements: on how many of them the vote and the stand-in differ, or either ties.
         unlabelled_fingerprint: a digest of the votes on them.
+        parameters: a digest of a trained model's parameters.
+        picked: the rows that a learner picked. `loss` is then the share of the counted rows that
+            are picked or lost.
+        representatives: with groups, the one row of each that such a learner could pick.
     """
 
     loss: float
@@ -76,6 +81,29 @@ class Evidence(ComparedByValue):
     n_unlabelled: int | None = None
     n_disagreements: int | None = None
     unlabelled_fingerprint: str | None = None
+    parameters: str | None = None
+    picked: Integers | None = None
+    representatives: Integers | None = None
+
+
+class Voter(NamedTuple):
+    """A kind of voter, as a certificate speaks of it.
+
+    Attributes:
+        name: what `Certificate.voters` gives.
+        noun: what the sentence calls it.
+        unseen: what is assumed about the counted rows.
+        recorded: the sentences on its terms, and on those that `verify` takes on trust.
+    """
+
+    name: str
+    noun: str = "vote"
+    unseen: str = "the voters and the prior never saw them"
+    recorded: Callable[[Evidence], list[str]] = lambda terms: []
+
+
+POOL = Voter("pool")
+UNSEEN_NETWORK = Voter("network", "network", "the network never saw them")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,18 +204,19 @@ def claim(
     answered: float | None,
     grouped: bool,
     parts: Sequence[Part] | None = None,
+    noun: str = "vote",
 ) -> str:
     """What is bounded, and by how much."""
     rows = "rows of new groups" if grouped else "new rows"
     if risk is None:
-        return f"this vote errs on at most {percent_up(bound)} of {rows}"
+        return f"this {noun} errs on at most {percent_up(bound)} of {rows}"
     if grouped and any(part.rate == "error" and part.label is not None for part in parts or ()):
         return (
-            f"for this vote, {risk} is at most {figure(risk, bound)} when a class's error is "
+            f"for this {noun}, {risk} is at most {figure(risk, bound)} when a class's error is "
             "taken within each new group that has the class and then averaged (the error on a "
             "random row of the class may be far higher)"
         )
-    text = f"for this vote on {rows}, {risk} is at most {figure(risk, bound)}"
+    text = f"for this {noun} on {rows}, {risk} is at most {figure(risk, bound)}"
     if answered is not None:
         text += f", and it answers at least {percent_down(answered)} of those rows"
     return text

@@ -197,7 +197,8 @@ def certify_claims(
             yield dataclasses.replace(assess.certificate(each, *sample, **details), waived=waived)
 
     usual = list(certificates(map(_best, flat, totals)))
-    copies = Copies(rows=copied_rows(batch, vote.details.get("prior_rows")))
+    seen = vote.details.get("prior_rows", vote.record.get("picked"))
+    copies = Copies(rows=copied_rows(batch, seen))
     if unlabelled is not None and len(rows := copied_rows(unlabelled)):
         copies = dataclasses.replace(copies, unlabelled=rows)
         flat = [with_unlabelled(part, without_rows(unlabelled, rows)) for part in flat]

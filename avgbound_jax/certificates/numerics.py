@@ -68,6 +68,21 @@ def clopper_pearson(errors: int, n_rows: int, log_level: float) -> float:
     return float(_boundary(beyond, errors / n_rows, 1.0))
 
 
+def compression(size: int, n_rows: int, log_level: float) -> float:
+    """Campi and Garatti's (2023) bound for K kept rows, in the form of `compression_at_log`."""
+    if size >= n_rows:
+        return 1.0
+    whole = math.lgamma(n_rows + 1)
+    log_choose = whole * (1 + 1e-14) - math.lgamma(size + 1) - math.lgamma(n_rows - size + 1)
+
+    def beyond(rate: Floats) -> Floats:
+        at_size = log_choose + special.xlogy(size, rate) + special.xlog1py(n_rows - size, -rate)
+        above = special.betainc(size + 1, n_rows - size, rate)
+        return np.log(above / (n_rows * rate)) - at_size > -log_level
+
+    return float(_boundary(beyond, size / n_rows, 1.0))
+
+
 def rough_clopper_pearson(errors: Integers, n_rows: Integers, levels: Floats) -> Floats:
     """Many bounds at once, to choose among; they may round either way."""
     bound = special.betainccinv(errors + 1, np.maximum(n_rows - errors, 1), levels)

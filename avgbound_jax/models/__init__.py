@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from .certifying import model_votes as model_votes
     from .estimator import CertifiedVoteClassifier as CertifiedVoteClassifier
     from .networks import certify_network as certify_network
+    from .networks import certify_picked as certify_picked
+    from .networks import certify_trained as certify_trained
     from .networks import network_votes as network_votes
     from .opaque import DeepEnsemble as DeepEnsemble
     from .voters import ModelVotes as ModelVotes
@@ -17,7 +19,7 @@ else:
     __getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submod_attrs={
         "certifying": ["certify_model", "model_votes"],
         "estimator": ["CertifiedVoteClassifier"],
-        "networks": ["certify_network", "network_votes"],
+        "networks": ["certify_network", "certify_picked", "certify_trained", "network_votes"],
         "opaque": ["DeepEnsemble"],
         "voters": ["ModelVotes", "predict_vote"],
     })  # fmt: skip

@@ -66,7 +66,7 @@ def _check_unchanged(given: Any, read: Any, name: str) -> None:
         raise ValueError(f"`{name[:60]}` is {'unknown' if read is None else 'of the wrong type'}")
 
 
-FORMAT, VERSION = "avgbound certificate", 3
+FORMAT, VERSION = "avgbound certificate", 4
 
 # What `--json` prints beside the certificate. Nothing checks these, so loading drops them.
 _REMARKS = (

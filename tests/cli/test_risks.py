@@ -58,7 +58,7 @@ def test_each_risk_is_certified_saved_and_verified(run, risk, terms):
     found = run(f"certify votes.csv --risk {risk} --out vote.json --json").json
     expected = sum(cost * upper(*counts).expected for cost, *counts in terms)
     assert found["bound"] == pytest.approx(expected, rel=1e-6)
-    assert found["version"] == 3
+    assert found["version"] == 4
     said = " ".join(run("verify vote.json votes.csv").out.split())
     assert str(ab.load_certificate("vote.json").risk) in said
     assert ("read from these rows" in said) == (risk == "balanced-error")

@@ -13,6 +13,7 @@ from avgbound_jax._cli.main import main
 from avgbound_jax.bounds import shares
 from avgbound_jax.certificates.methods import METHODS
 from avgbound_jax.tables.fitting.goal import as_tuple
+from picked_problem import linear
 
 SAVED = sorted(Path(__file__).parent.glob("version_*/*.*.json"))
 RNG = np.random.default_rng(0)
@@ -61,6 +62,9 @@ def test_every_field_survives_as_strict_json(cert, path):
         n_unlabelled=5,
         n_disagreements=0,
         unlabelled_fingerprint="0b",
+        parameters="0c",
+        picked=integers,
+        representatives=integers,
     )
     full = dataclasses.replace(cert, prior=None, evidence=evidence, caveats=("inf",))
     ab.save_certificate(full, path)
@@ -74,8 +78,8 @@ def test_every_field_survives_as_strict_json(cert, path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 3', '"version": 4', "version 4 of the format.*upgrade"),
-        ('"version": 3', '"version": "3"', "names no version"),
+        ('"version": 4', '"version": 5', "version 5 of the format.*upgrade"),
+        ('"version": 4', '"version": "4"', "names no version"),
         ("avgbound certificate", "something else", "not a saved certificate"),
         ('"delta": 0.05', '"delta": NaN', "damaged: NaN is not JSON"),
         ('"delta": 0.05', '"delta": "0.05"', "delta` is of the wrong type"),
@@ -147,6 +151,14 @@ def test_files_of_every_version_still_verify(saved):
         with np.load(source) as arrays:
             votes = ab.hard_votes(arrays["predictions"], arrays["labels"])
             ab.verify(cert, votes, unlabelled=arrays["unlabelled"])
+    elif cert.evidence.picked is not None:
+        with np.load(source) as arrays:
+            x, y, picked, trained, further = arrays.values()
+        votes = ab.models.network_votes(linear, picked, x, y)
+        if cert.evidence.stand_in is not None:
+            given = {"unlabelled": further, "stand_in": (linear, picked)}
+            votes = ab.models.network_votes(linear, trained, x, y, **given)
+        ab.verify(cert, votes)
     else:
         assert main(["verify", str(saved), str(source)]) == 0
 

@@ -279,7 +279,7 @@ def test_it_saves_in_a_format_that_the_first_release_refuses(certified, table, t
         ab.save_certificate(cert, tmp_path / "c.json")
         assert ab.load_certificate(tmp_path / "c.json") == cert
         saved.load(tmp_path / "c.json")  # The command line also checks the terms.
-        assert json.loads((tmp_path / "c.json").read_text())["version"] == 3
+        assert json.loads((tmp_path / "c.json").read_text())["version"] == 4
 
 
 def test_bad_unlabelled_votes(certified):

@@ -43,9 +43,6 @@ def test_it_is_the_pure_bound_and_survives_saving(found, tmp_path):
     loaded = ab.load_certificate(tmp_path / "network.json")
     assert loaded == cert
     ab.verify(loaded, network_votes(linear, found.params, INPUTS, LABELS))
-    ab.verify(
-        loaded, ab.hard_votes(posteriors.predict(linear, found.params, INPUTS)[:, None], LABELS)
-    )
 
 
 def test_verify_recounts_and_recomputes(found):
@@ -66,7 +63,9 @@ def test_risks_and_groups_pay_the_divergence(found, risk, groups):
     options = {"risk": risk, "groups": groups}
     votes = network_votes(linear, found.params, INPUTS, LABELS, **options)
     certificates = certify_network(found, *ROWS, **options)
-    for cert, fixed in zip(certificates, ab.certify(votes, risk=risk, delta=0.01), strict=True):
+    unseen = network_votes(linear, found.params, INPUTS, LABELS, rows="unseen", **options)
+    held_out = ab.certify(unseen, risk=risk, delta=0.01)
+    for cert, fixed in zip(certificates, held_out, strict=True):
         assert fixed.bound < cert.bound <= 1
         assert {part.evidence.divergence for part in cert.parts} == {float(found.divergence)}
         ab.verify(cert, votes)
@@ -78,7 +77,8 @@ def test_risks_and_groups_pay_the_divergence(found, risk, groups):
 
 def test_repeated_rows_count_once(found):
     once, twice = certify_network(found, *ROWS), (np.tile(INPUTS, (2, 1)), np.tile(LABELS, 2))
-    doubled = found._replace(n_rows=jnp.int32(1200))
+    bound = ab.pac_bayes_kl_bound(found.error, found.divergence, 1200, 0.01 / 7)
+    doubled = found._replace(n_rows=jnp.int32(1200), bound=bound)
     assert certify_network(doubled, linear, *twice).bound == pytest.approx(once.bound)
     grouped = certify_network(doubled, linear, *twice, groups=np.arange(1200) % 600)
     assert grouped.bound == pytest.approx(once.bound)
@@ -95,6 +95,8 @@ def test_what_is_no_result_for_these_rows_is_refused(found):
     for bad, message in [
         (found._replace(params=-found.params), "pass the apply and the rows behind it"),
         (found._replace(divergence=jnp.inf), "diverged"),
+        (found._replace(divergence=found.divergence / 2), "its other fields give"),
+        (found._replace(n_draws=1), "its other fields give"),
         (jax.tree.map(lambda x: x[None], found), "found is a batch"),
         (POSTERIOR, "must come from drawn_bound or anneal"),
     ]:
@@ -109,3 +111,49 @@ def test_a_tie_is_a_false_discovery():
         found, linear, inputs, LABELS, risk=risks.false_discovery(0), waive="copies"
     )
     assert cert.bound > np.mean(LABELS[(inputs @ found.params).argmax(1) == 0] != 0) > 0.5
+
+
+def test_other_parameters_do_not_verify_though_they_predict_alike(found):
+    cert = certify_network(found, *ROWS)
+    with pytest.raises(ab.VerificationError, match="other parameters"):
+        ab.verify(cert, network_votes(linear, 2 * found.params, INPUTS, LABELS))
+    classes = posteriors.predict(linear, found.params, INPUTS)[:, None]
+    with pytest.raises(ab.VerificationError, match="give its network_votes"):
+        ab.verify(cert, ab.hard_votes(classes, LABELS))
+    ab.verify(cert, network_votes(linear, np.asarray(found.params, float), INPUTS, LABELS))
+
+
+def test_a_network_is_a_voter_only_on_rows_stated_to_be_unseen(found):
+    votes = network_votes(linear, found.params, INPUTS, LABELS)
+    for call in (ab.certify, ab.compare, lambda x: ab.learn(0, x), lambda x: ab.certify([x])):
+        with pytest.raises((TypeError, ValueError), match='rows="unseen"'):
+            call(votes)
+    cert = ab.certify(network_votes(linear, found.params, INPUTS, LABELS, rows="unseen"))
+    assert cert.bound == pytest.approx(ab.clopper_pearson_bound(round(600 * votes.error()), 600))
+    assert "this network errs" in str(cert)
+    assert "the network never saw them" in str(cert)
+    ab.verify(cert, votes)
+
+
+def test_the_label_for_a_tie_is_no_label(found):
+    with pytest.raises(ValueError, match="labels must be whole numbers from 0 to 2"):
+        network_votes(linear, found.params, 0 * INPUTS, LABELS - 1)
+
+
+@pytest.mark.parametrize("n_columns", [3, 300])
+def test_a_prior_round_trained_weights_stops_until_it_is_said_to_come_from_other_rows(n_columns):
+    inputs = np.random.default_rng(1).normal(size=(200, n_columns)).astype("f")
+    labels = inputs[:, :3].argmax(1)
+    near = posteriors.Normal((np.linalg.pinv(inputs) @ np.eye(3)[labels]).astype("f"), 1e-3)
+    found = posteriors.drawn_bound(KEY, linear, near, near, inputs, labels, n_draws=2)
+    with pytest.raises(ValueError, match="the prior's centre already gets"):
+        certify_network(found, linear, inputs, labels)
+    cert = certify_network(found, linear, inputs, labels, waive="trained_start")
+    assert "came from other rows" in str(cert)
+
+
+def test_a_random_centre_that_is_lucky_passes(found):
+    centres = np.random.default_rng(2).normal(size=(30, 3, 3)).astype("f")
+    accuracies = ((INPUTS @ centres).argmax(2) == LABELS).mean(1)
+    assert accuracies.max() > 0.5
+    certify_network(found._replace(centre=centres[accuracies.argmax()]), *ROWS)

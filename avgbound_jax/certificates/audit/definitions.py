@@ -77,6 +77,17 @@ def binomial_bound(errors: int, n_rows: int, nats: float) -> float:
     )
 
 
+def compression_bound(size: int, n_rows: int, nats: float) -> float:
+    """The φ at which the mean over n < m of C(n, K)/C(m, K)·(1 − φ)^(n−m) is e^nats."""
+    if size >= n_rows:
+        return 1.0
+    gaps = np.arange(1, n_rows - size + 1)
+    ratios = np.log1p(-size / (n_rows + 1 - gaps)).cumsum() - math.log(n_rows)
+    return _root(
+        lambda b: scipy.special.logsumexp(ratios - gaps * math.log1p(-b)) - nats, size / n_rows, 1
+    )
+
+
 def tuple_divergence(q: Floats, p: Floats, n_draws: int, concentration: float | None) -> float:
     """KL(Q^N‖urn), or KL(Q^N‖P^N) for no concentration."""
     if concentration is None:

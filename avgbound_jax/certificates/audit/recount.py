@@ -9,7 +9,7 @@ from avgbound_jax.bounds.shares import ShareTable
 from avgbound_jax.certificates.audit.definitions import require
 from avgbound_jax.certificates.certificate import Certificate
 from avgbound_jax.certificates.votes.answers import ABSTAINS, NO_SAMPLE
-from avgbound_jax.certificates.votes.ballots import Sums, Votes
+from avgbound_jax.certificates.votes.ballots import Rows, Sums, Votes
 from avgbound_jax.certificates.votes.unlabelled import unlabelled_votes, without_rows
 from avgbound_jax.risks import ERROR, LEAD_SLACK
 
@@ -24,8 +24,8 @@ class Recount:
     `columns` holds that row's own classes, and −1 for a column that is not used.
     """
 
-    def __init__(self, cert: Certificate, votes: Votes, rows: slice, kept: Floats) -> None:
-        self.cert, self.votes, self.kept = cert, votes, kept
+    def __init__(self, cert: Certificate, votes: Votes, rows: Rows, kept: Floats) -> None:
+        self.cert, self.votes, self.rows, self.kept = cert, votes, rows, kept
         self.values, self.labels = votes.read(rows), votes.labels[rows]
         if votes.kind == "answer":  # The padding may be for a long list on another row.
             self.values = self.values[..., : np.count_nonzero(self.values.max((0, 1)) > NO_SAMPLE)]
@@ -135,7 +135,7 @@ def unit_weights(cert: Certificate, votes: Votes, kept: Floats) -> Floats:
 def _is_of_class(cert: Certificate, votes: Votes) -> Mask:
     """(classes,): which class the certificate's one part is about."""
     assert cert.parts
-    return np.array([name == cert.parts[0].label for name in votes.classes])
+    return np.arange(votes.n_classes) == votes.codes.get(cert.parts[0].label, -1)
 
 
 def errors(block: Recount, table: ShareTable) -> Sums:
@@ -160,6 +160,22 @@ def stand_in_errors(block: Recount, table: ShareTable) -> Sums:
     unseen = block.unseen[block.kept > 0][:, weights > 0]
     require(unseen, "its stand-in saw rows that it counts")
     return block.total(block.errs(weights))
+
+
+def kept_rows(block: Recount, table: ShareTable) -> Sums:
+    """K and m of a learner that picked its rows. With groups, only one row of each is counted."""
+    terms, rows = block.cert.evidence, np.arange(block.votes.n_rows)[block.rows]
+    require(terms.picked is not None, "it does not say which rows were picked")
+    lost = block.rate()[0] if terms.stand_in is None else block.errs(terms.stand_in)
+    counted = block.kept > 0
+    if block.votes.groups is not None:
+        chosen = np.asarray([] if terms.representatives is None else terms.representatives, int)
+        require((chosen >= 0) & (chosen < block.votes.n_rows), "it counts rows that are not there")
+        sizes = np.bincount(block.votes.groups[chosen], minlength=block.votes.n_groups or 0)
+        require(sizes == 1, "it does not count one row of each group")
+        counted &= np.isin(rows, chosen)
+    kept = np.isin(rows, np.asarray(terms.picked)) | (lost > 0)
+    return {"loss": np.sum(kept & counted), "rows": counted.sum()}
 
 
 def tails(block: Recount, table: ShareTable) -> Sums:

@@ -154,10 +154,29 @@ def _chebyshev_cantelli(
 def _stand_in(
     cert: Certificate, table: ShareTable, sums: Sums, first: float, second: float
 ) -> Terms:
+    return _with_disagreement(cert, _by_counting(cert, sums, 0, first), second)
+
+
+@_audit(recount.kept_rows)
+def _picked(cert: Certificate, table: ShareTable, sums: Sums, delta: float) -> Terms:
+    """Which rows the learner read, and its number of settings and stops, are taken as recorded."""
+    require((cert.evidence.n_trials or 0) >= 1, "it has no number of settings and stops")
+    share, size, m = delta / (cert.evidence.n_trials or 1), round(sums["loss"]), round(sums["rows"])
+    bound = definitions.compression_bound(size, m, -math.log(share))
+    return Terms(bound, size / m if m else 1, 0, share)
+
+
+@_audit(recount.kept_rows, "picked_stand_in", "disagreement")
+def _picked_stand_in(
+    cert: Certificate, table: ShareTable, sums: Sums, first: float, second: float
+) -> Terms:
+    return _with_disagreement(cert, _picked(cert, table, sums, first), second)
+
+
+def _with_disagreement(cert: Certificate, own: Terms, share: float) -> Terms:
     count, n = cert.evidence.n_disagreements, cert.evidence.n_unlabelled
     require(count is not None and n and 0 <= count <= n, "it has no count of disagreements")
-    own = _by_counting(cert, sums, 0, first)
-    gap = definitions.binomial_bound(count or 0, n or 0, -math.log(second))
+    gap = definitions.binomial_bound(count or 0, n or 0, -math.log(share))
     return own._replace(bound=own.bound + gap)
 
 
@@ -225,7 +244,10 @@ def _prior_of(cert: Certificate) -> Floats:
     return np.asarray(cert.prior)
 
 
-_COUNTING = {"prior", "single_voter", "occam", "drawn", "drawn_network", "annealed_network"}
+STAND_INS = {"stand_in", "picked_stand_in"}
+_SHARED = "digest", "prior_rows", "out_of_bag", "key", "parameters", "picked", "representatives"
+_COUNTING = {"prior", "single_voter", "occam", "drawn"}
+_COUNTING |= {"drawn_network", "annealed_network", "picked"}
 _SERVING = {
     "false_discovery": {*_COUNTING, "no_rows"},
     "selective_error": {*_COUNTING, "averaging", "no_rows"},
@@ -240,7 +262,7 @@ def pieces(cert: Certificate) -> list[Certificate]:
         return [cert]
     _check_parts(cert, cert.parts)
     top, count = cert.evidence, len(cert.parts) * (cert.n_risks or 1)
-    shared = {name: getattr(top, name) for name in ("digest", "prior_rows", "out_of_bag", "key")}
+    shared = {name: getattr(top, name) for name in _SHARED}
     found = [
         dataclasses.replace(
             cert,
@@ -290,7 +312,7 @@ def _check_parts(cert: Certificate, parts: Sequence[Part]) -> None:
     require(stated == [each[:2] for each in _wanted(cert)], "its parts are not its risk's")
     require(cert.n_risks is None or cert.n_risks > 1, "its number of risks is not 2 or more")
     methods, most = {part.method for part in parts}, cert.n_groups or cert.n_rows
-    require("stand_in" not in methods, "a stand-in bounds only the error rate of single rows")
+    require(not STAND_INS & methods, "a stand-in bounds only the error rate of single rows")
     require(cert.n_groups is None or 0 < cert.n_groups <= cert.n_rows, "it has too many groups")
     require(not (risk.from_rows and cert.n_groups), "its classes depend on its groups' labels")
     if risk.name in _SERVING:

@@ -20,11 +20,19 @@ from avgbound_jax.certificates.audit.definitions import (
 )
 from avgbound_jax.certificates.audit.linear_voters import verify_linear
 from avgbound_jax.certificates.audit.recount import Recount, check_disagreements, unit_weights
-from avgbound_jax.certificates.audit.rederive import AUDITS, pieces
+from avgbound_jax.certificates.audit.rederive import AUDITS, STAND_INS, pieces
 from avgbound_jax.certificates.certificate import METHOD, Certificate, ThresholdSearch
 from avgbound_jax.certificates.evidence import Copies, Part
 from avgbound_jax.certificates.replay import Fingerprint, digest
-from avgbound_jax.certificates.votes.ballots import AnyVotes, Sums, Votes, add, batches, one_batch
+from avgbound_jax.certificates.votes.ballots import (
+    AnyVotes,
+    Rows,
+    Sums,
+    Votes,
+    add,
+    batches,
+    one_batch,
+)
 from avgbound_jax.risks import LEAD_SLACK, Risk
 
 
@@ -49,12 +57,19 @@ def read(
         labels |= {*np.array(batch.classes, object)[np.unique(batch.labels)]}
         for place, piece in enumerate(pieces):
             weights = unit_weights(piece, batch, part)
-            for rows in batch.blocks():
+            # The first piece also counts the sample error. Another skips rows that add nothing.
+            blocks: list[Rows] = list(batch.blocks())
+            if place and len(own := np.flatnonzero(weights)):
+                blocks = [own[block] for block in blocks if len(own[block])]
+            for rows in blocks:
                 sums = _count(Recount(piece, batch, rows, weights[rows]), table)
                 totals[place] = add([totals[place], sums])
     require(start == cert.n_rows, f"it is for {cert.n_rows} rows, and the votes have {start}")
     cause = "these are not the votes it was made for (batches must be given the same `classes`)"
     require(fingerprint.hexdigest() == cert.fingerprint, cause)
+    if cert.evidence.parameters is not None:
+        require(batch.parameters, "it is for a trained model, so give its network_votes")
+        require(batch.parameters == cert.evidence.parameters, "it is for other parameters")
     if cert.risk and cert.risk.from_rows:
         require(labels == {*cert.risk.classes}, "its classes are not those of the rows")
     return totals
@@ -71,6 +86,8 @@ def _count(block: Recount, table: ShareTable) -> Sums:
 
 def _check_form(cert: Certificate, votes: Votes) -> None:
     require(votes.n_voters == len(cert.weights), f"it is for {len(cert.weights)} voters")
+    whole = cert.evidence.picked is None or votes.n_rows == cert.n_rows
+    require(whole, f"it is for {cert.n_rows} rows in one piece")
     out_of_bag = votes.heldout is not None
     require(cert.evidence.out_of_bag == out_of_bag, "it and the votes disagree on a held-out mask")
     stated, found = cert.n_groups or "no", votes.n_groups or "none"
@@ -266,10 +283,10 @@ def _verify_count(
 ) -> None:
     parts = _checked_pieces(cert)
     totals = read(cert, parts, votes, _table(cert), copies.rows)
-    if cert.method == "stand_in":
-        if not isinstance(votes, AnyVotes):
+    if cert.method in STAND_INS:
+        if not isinstance(votes, Votes):
             raise TypeError("a certificate with a stand-in needs its votes in one piece")
-        check_disagreements(cert, one_batch(votes), unlabelled, copies.unlabelled)
+        check_disagreements(cert, votes, unlabelled, copies.unlabelled)
     require_close("sample error", cert.sample_error, float(totals[0]["errors"]) / cert.n_rows)
     for piece, sums in zip(parts, totals, strict=True):
         for part in piece.parts or ():
@@ -301,7 +318,7 @@ def check_terms(cert: Certificate) -> None:
         if _is_empty(piece):
             continue
         recorded = not terms.out_of_bag and not AUDITS[piece.method].events[0].endswith("_risk")
-        recorded = recorded or piece.method == "stand_in"
+        recorded = (recorded or piece.method == "stand_in") and terms.representatives is None
         _check_figures(piece, {"loss": terms.loss * n_rows, "rows": n_rows} if recorded else None)
 
 
@@ -380,10 +397,12 @@ def _check_masses(cert: Certificate) -> None:
     require(cert.weights.shape == cert.prior.shape, "its weights and prior differ in length")
     require(cert.prior[cert.weights > 0] > 0, "it has weight where its prior has none")
     require(cert.evidence.digest in (None, digest(cert.weights)), "its weights were changed")
-    if cert.method == "stand_in":
+    require(cert.method in STAND_INS or cert.evidence.stand_in is None, "it has a stray stand-in")
+    if cert.method in STAND_INS:
         stand_in = np.asarray(cert.evidence.stand_in)
         is_vote = stand_in.shape == cert.weights.shape and _is_distribution(stand_in)
         require(is_vote, "its stand-in is no vote")
+    if cert.method == "stand_in":
         require(cert.evidence.prior_rows is not None, "no rows were spent on its stand-in")
 
 

@@ -8,6 +8,7 @@ from avgbound_jax.certificates.methods import (
     linear,
     moments,
     occam,
+    picked,
     prior,
     single_voter,
     stand_in,
@@ -30,6 +31,8 @@ METHODS = {
         stand_in.STAND_IN,
         drawn.DRAWN_NETWORK,
         drawn.ANNEALED_NETWORK,
+        picked.PICKED,
+        picked.PICKED_STAND_IN,
     )
 }
 """A traced result cannot hold a name, so it holds a position here. Add only at the end."""

@@ -8,7 +8,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from avgbound_jax.certificates import numerics
-from avgbound_jax.certificates.evidence import Evidence
+from avgbound_jax.certificates.evidence import Evidence, Voter
 from avgbound_jax.certificates.methods.method import Bounded, Claim, Method, Traced, any_rate
 from avgbound_jax.certificates.votes.ballots import Sums
 
@@ -49,11 +49,22 @@ def _propose(claim: Any, search: Any) -> list[Any]:
     return [claim.about(details["counts"] / details["counts"].sum(), **details)]
 
 
+_NETWORK = Voter(
+    "network",
+    "network",
+    "the prior and the network's design were chosen without them",
+    lambda terms: [
+        f"Its divergence of {terms.divergence:,.1f} nats, and that it is the best of "
+        f"{terms.n_trials or 0:,}, are taken as recorded."
+    ],
+)
+
+
 def _for_network(name: str, argument: str) -> Method:
     def bound(claim: Claim, sums: Sums) -> Bounded:
         return _best_of(sums, claim.shares[name], **claim.details)
 
-    return Method(name, argument, (name,), bound, serves=any_rate, voters="network")
+    return Method(name, argument, (name,), bound, serves=any_rate, voters=_NETWORK)
 
 
 DRAWN = Method(

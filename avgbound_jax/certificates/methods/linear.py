@@ -12,6 +12,7 @@ from avgbound_jax._types import Floats, Mask
 from avgbound_jax.bounds import shares
 from avgbound_jax.bounds.shares import ShareTable
 from avgbound_jax.certificates import inputs, numerics
+from avgbound_jax.certificates.evidence import Voter
 from avgbound_jax.certificates.methods import averaging
 from avgbound_jax.certificates.methods.method import Block, Bounded, Method
 from avgbound_jax.certificates.replay import Fingerprint
@@ -331,5 +332,5 @@ GAUSSIAN = Method(
     ("gaussian",),
     _bound,
     _count,
-    voters="linear",
+    voters=Voter("linear"),
 )

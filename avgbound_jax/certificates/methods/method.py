@@ -14,7 +14,7 @@ import numpy as np
 
 from avgbound_jax._types import Floats, Mask
 from avgbound_jax.certificates import numerics
-from avgbound_jax.certificates.evidence import Evidence
+from avgbound_jax.certificates.evidence import POOL, Evidence, Voter
 from avgbound_jax.certificates.votes.ballots import Claim, Rows, Sums, Votes, leads
 from avgbound_jax.risks import LEAD_SLACK, Rate
 
@@ -81,7 +81,7 @@ def count_errors(block: Block) -> Sums:
 
 
 class Counted(NamedTuple):
-    """A pure `counted_bound`, left undone so that one compiled inversion serves every method."""
+    """The arguments of a pure `counted_bound`. All methods' are inverted together, in one call."""
 
     errors: Any
     n_rows: Any
@@ -89,7 +89,7 @@ class Counted(NamedTuple):
 
 
 class Traced(NamedTuple):
-    """What a pure form gives: its bound or its `Counted`, and the N, k and B that it has."""
+    """The result of a method's pure form, with the N, k and B of its event where it has them."""
 
     bound: Any
     n_draws: Any = 0
@@ -125,7 +125,7 @@ class Method:
     propose: Callable[[Any, Any], Iterable[Any]] | None = None
     out_of_bag: bool = False
     serves: Callable[[Rate], bool] = lambda rate: not rate.selects
-    voters: str = "pool"
+    voters: Voter = POOL
 
 
 def any_rate(rate: Rate) -> bool:

@@ -7,6 +7,7 @@ rival classes, which are numbered from 0 on each row.
 
 import abc
 import dataclasses
+import functools
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -90,6 +91,7 @@ class AnyVotes(abc.ABC):
     Attributes:
         kind: its name, by which `verify` finds its audit, and `learn` any search of its own.
         refusal: why calls that need a finite pool refuse this kind; None for such a pool.
+        parameters: a digest of the parameters, if the voter is a trained model.
         heldout: (m, M) booleans, True where a voter never saw a row; None if none saw any.
         groups: (m,) each row's group, numbered in order of first appearance; None for no groups.
         row_weights: (m,) what each row adds to a count, or weighs in a search; None is 1.
@@ -97,7 +99,8 @@ class AnyVotes(abc.ABC):
     """
 
     kind: ClassVar[str]
-    refusal: ClassVar[str | None] = None
+    refusal: str | None = None
+    parameters: str | None = None
     heldout: Mask | None = None
     groups: Integers | None = None
     row_weights: Floats | None = None
@@ -265,9 +268,11 @@ class Votes(AnyVotes):
 
     def code(self, label: Label) -> int:
         """The place of a class in `classes`, or −1 for one that the votes do not know."""
-        names = self.classes
-        name = label if label in names else None  # A class without a name is any other label.
-        return names.index(name) if name in names else -1
+        return self.codes.get(label, self.codes.get(None, -1))  # No name stands for any other.
+
+    @functools.cached_property
+    def codes(self) -> dict[Label | None, int]:
+        return {name: place for place, name in reversed(list(enumerate(self.classes)))}
 
     def only(self, rows: Integers) -> "Votes":
         """A copy of some rows that knows nothing of the others, not even their classes."""

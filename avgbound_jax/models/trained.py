@@ -1,0 +1,177 @@
+"""A trained model as a kind of voter: its votes, the digest of its parameters, and their doubts."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from avgbound_jax._doubts import DoubtError
+from avgbound_jax._types import Integers
+from avgbound_jax.certificates.votes import units
+from avgbound_jax.certificates.votes.ballots import Claim, Screened, Votes
+from avgbound_jax.certificates.votes.doubts import check_reuse
+from avgbound_jax.certificates.votes.kinds import HardVotes, SoftVotes, hard_votes, soft_votes
+from avgbound_jax.compression import learners
+from avgbound_jax.compression.learners import Learner
+from avgbound_jax.models.certifying import screen_rows
+from avgbound_jax.primitives import scoring
+from avgbound_jax.primitives.scoring import Apply, PyTree
+from avgbound_jax.risks import Risk
+
+SAW_THE_ROWS = (
+    "a trained model may have seen these rows, so certify it with certify_trained, "
+    'certify_picked or certify_network; if it never saw them, give network_votes rows="unseen"'
+)
+_DEVIATIONS, _N_REDRAWS, _MOST_ROWS = 4, 16, 2048
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TrainedVotes(Votes):
+    """A trained model's outputs. They are a voter for `certify` only on rows that it never saw."""
+
+    parameters: str | None
+    refusal: str | None
+
+    def claim(self, vote: Any, prior: Any, delta: float, risk: Risk) -> Claim:
+        if self.refusal is not None:
+            raise ValueError(self.refusal)
+        claim = super().claim(vote, prior, delta, risk)
+        return dataclasses.replace(claim, record={**claim.record, "parameters": self.parameters})
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Classes(TrainedVotes, HardVotes):
+    """Its classes, beside those of its stand-in if it has one."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Probabilities(TrainedVotes, SoftVotes):
+    """The softmax of its scores, for a risk that selects rows."""
+
+
+class Trained:
+    """A classifier with its parameters. The `apply` of a learner need not be traceable."""
+
+    def __init__(self, apply: Apply | Learner, params: PyTree, waived: Sequence[str]) -> None:
+        untrained: Any = None
+        self.learner = apply if isinstance(apply, Learner) else Learner(untrained, untrained, apply)
+        self.params, self.waived = params, waived
+
+    def classes(self, inputs: PyTree) -> Integers:
+        return np.asarray(learners.predict(self.learner, self.params, inputs, waive=self.waived))
+
+    def checked_labels(self, inputs: PyTree, labels: Any) -> Integers:
+        inputs = learners.checked_rows(self.learner, inputs)
+        n_classes, _ = learners.checked_classifier(self.learner, self.params, inputs, "row_mixing")
+        classes, _ = scoring.checked_labels(labels, scoring.row_count(inputs), n_classes)
+        return np.asarray(classes, np.int64)
+
+    def votes(self, inputs: PyTree, labels: Integers, soft: bool, *beside: Integers) -> Votes:
+        """Its votes on rows that it may have seen, with a stand-in's classes `beside` its own."""
+        classes = np.stack([self.classes(inputs), *beside], 1)
+        if soft:
+            given = self.learner, self.params, inputs, self.waived
+            scores = np.asarray(learners.of_each_row(lambda scores: scores, *given), np.float64)
+            # A row with no top class gets equal probabilities, which make it a tie of every class.
+            scores = np.where(classes < 0, 0, scores).clip(-1e300, 1e300)
+            plain = soft_votes(special.softmax(scores, axis=1)[:, None], labels)
+        else:
+            plain = hard_votes(classes, labels, classes=np.union1d(classes, labels))
+        fields = {field.name: getattr(plain, field.name) for field in dataclasses.fields(plain)}
+        kind = _Probabilities if soft else _Classes
+        return kind(**fields, parameters=self.digest(), refusal=SAW_THE_ROWS)
+
+    def digest(self) -> str:
+        """SHA-256 of the leaves' shapes and values. Saved certificates hold it: it must not change.
+
+        An object that is no array, such as a fitted estimator, counts only by its type's name.
+        """
+        digest = hashlib.sha256()
+        for leaf in jax.tree.leaves(self.params):
+            if not hasattr(leaf, "dtype") and not isinstance(leaf, int | float):
+                digest.update(type(leaf).__name__.encode())
+                continue
+            is_key = hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+            values = np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+            digest.update(str(values.shape).encode())
+            if values.dtype.kind in "OSUc":
+                digest.update(str(values.tolist()).encode())
+            else:
+                digest.update(np.ascontiguousarray(values, "<f8").data)
+        return digest.hexdigest()[:32]
+
+    def doubt_start(self, start: PyTree, inputs: PyTree, labels: Integers, what: str) -> None:
+        """Refuses a `start` that predicts the labels too well to have been chosen without them.
+
+        With few inputs a random start is often far better than chance. So one is let pass if other
+        random parameters spread as widely, and if they or this classifier do clearly better.
+        """
+        if "trained_start" in self.waived:
+            return
+        rows = np.unique(np.linspace(0, len(labels) - 1, _MOST_ROWS, dtype=int))
+        take = scoring.take_rows if self.learner.traceable else learners.host_rows
+        some, truth = take(learners.checked_rows(self.learner, inputs), rows), labels[rows]
+
+        def classes(params: PyTree) -> Integers:
+            return Trained(self.learner, params, ["row_mixing"]).classes(some)
+
+        own = classes(start)
+        if _skill(own, truth) < _DEVIATIONS:
+            return
+        rng = np.random.default_rng(0)
+        others = [classes(_redrawn(rng, start)) for _ in range(_N_REDRAWS)]
+        skills = np.array([_skill(each, truth) for each in others])
+        is_lucky = _skill(own, truth) < skills.mean() + _DEVIATIONS * skills.std()
+        gains = [1.0 * (each == truth) - (own == truth) for each in (*others, classes(self.params))]
+        if not (is_lucky and any(gain.sum() > 3 * np.linalg.norm(gain) for gain in gains)):
+            finding = f"{what} already gets {np.mean(own == truth):.0%} of these rows right"
+            raise DoubtError("trained_start", finding)
+
+
+def _skill(classes: Integers, labels: Integers) -> float:
+    """By how many deviations the classes agree with the labels more than shuffled ones would."""
+    size = max(classes.max(), labels.max()) + 2
+    p, q = (np.bincount(each + 1, minlength=size) / len(labels) for each in (classes, labels))
+    variance = (p @ q + (p @ q) ** 2 - p * q @ (p + q)) / len(labels)
+    return float((np.mean(classes == labels) - p @ q) / np.sqrt(variance + 1e-12))
+
+
+def _redrawn(rng: np.random.Generator, params: PyTree) -> PyTree:
+    """Random parameters whose floating leaves have the same means and deviations."""
+
+    def draw(leaf: Any) -> Any:
+        if not hasattr(leaf, "dtype") or not jnp.issubdtype(leaf.dtype, jnp.floating):
+            return leaf
+        values = np.asarray(leaf, np.float64)
+        return np.asarray(rng.normal(values.mean(), values.std(), values.shape)).astype(leaf.dtype)
+
+    return jax.tree.map(draw, params)
+
+
+def _as_table(inputs: PyTree) -> Any:
+    """One array or frame as it is, and the leaves of a pytree side by side."""
+    leaves = [np.asarray(inputs)] if isinstance(inputs, list) else jax.tree.leaves(inputs)
+    if len(leaves) == 1:
+        return np.asarray(leaves[0]) if isinstance(leaves[0], jax.Array) else leaves[0]
+    return np.hstack([np.reshape(np.asarray(leaf), (len(leaf), -1)) for leaf in leaves])
+
+
+def screened(inputs: PyTree, labels: Integers, waived: Sequence[str], groups: Any) -> Screened:
+    """What the doubts make of a model's rows. It is taken to read every one of its inputs."""
+    table = _as_table(inputs)
+    flat = table.reshape(len(table), -1) if isinstance(table, np.ndarray) else table
+    return screen_rows(flat, labels, waived, groups, lambda place: True)[0]
+
+
+def screened_unlabelled(unlabelled: PyTree, inputs: PyTree, waived: Sequence[str]) -> Screened:
+    """The same for unlabelled rows, which must not repeat the labelled ones."""
+    sides = [np.asarray(_as_table(side)) for side in (inputs, unlabelled)]
+    if "reused_rows" not in waived:
+        hashes = np.concatenate([units.row_hashes(x.reshape(len(x), -1), 0) for x in sides])
+        check_reuse(*np.split(np.unique(hashes, return_inverse=True)[1], [len(sides[0])]))
+    return screened(unlabelled, np.zeros(len(sides[1]), np.int64), waived, None)
