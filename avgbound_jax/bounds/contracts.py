@@ -116,64 +116,44 @@ def refuse_fixed_theta(is_fixed: bool) -> None:
         )
 
 
-def cell_by_cell(
-    bound: Bound,
-    margins: Array,
-    kl: Array,
-    thetas: Array,
-    sizes: Array,
-    delta: Array,
-    options: dict[str, Array],
-    searched: bool,
-) -> Array:
+class Cells(NamedTuple):
+    """The checked arguments of a grid. `options` holds the mask, if the caller gave one."""
+
+    margins: Any
+    kl: Any
+    thetas: Any
+    sizes: Any
+    delta: Any
+    options: dict[str, Any]
+
+    def at(self, bound: Bound, theta: Any, n_draws: Any) -> Array:
+        return bound(self.margins, self.kl, theta, n_draws, self.delta, **self.options)
+
+
+def cell_by_cell(bound: Bound, cells: Cells, searched: bool) -> Array:
     """The grid of a bound: compiled if JAX can trace it, and otherwise by a loop in Python."""
-    check_signature(bound, options)
-    arguments = margins, kl, thetas, sizes, delta, options
+    check_signature(bound, cells.options)
     try:
-        grid = _compiled(bound, searched, *arguments)
+        grid = _compiled(bound, cells, searched)
     except (TypeError, IndexError) as error:
-        if is_traced(arguments):
+        if is_traced(cells):
             error.add_note("JAX must trace this bound: write it with jax.numpy, and without `if`.")
             raise
-        return _looped(bound, *jax.device_get(arguments))
+        host = jax.tree.map(lambda leaf: np.asarray(leaf)[()], cells)
+        rows = [[host.at(bound, theta, int(n)) for n in host.sizes] for theta in host.thetas]
+        return jnp.asarray(np.array(rows, host.margins.dtype))
     # The cells were traced, so bad input made NaN of them. A direct call raises and names it.
-    failed = [(0, 0)] if is_traced(grid) else np.argwhere(np.isnan(grid))[:1]
-    for row, column in failed:
-        bound(margins, kl, thetas[row], sizes[column], delta, **options)
+    for row, column in [(0, 0)] if is_traced(grid) else np.argwhere(np.isnan(grid))[:1]:
+        cells.at(bound, cells.thetas[row], cells.sizes[column])
     return grid
 
 
 @functools.partial(jax.jit, static_argnames=("bound", "searched"))
-def _compiled(
-    bound: Bound,
-    searched: bool,
-    margins: Array,
-    kl: Array,
-    thetas: Array,
-    sizes: Array,
-    delta: Array,
-    options: dict[str, Array],
-) -> Array:
-    def cell(theta: Array, n: Array) -> Array:
-        return bound(margins, kl, theta, n, delta, **options)
-
+def _compiled(bound: Bound, cells: Cells, searched: bool) -> Array:
+    (margins, kl, thetas, sizes, delta, options), cell = cells, functools.partial(cells.at, bound)
     refuse_fixed_theta(searched and calls_fixed_theta(cell, thetas[0], sizes[0]))
     grid = jax.lax.map(lambda theta: jax.vmap(cell, (None, 0))(theta, sizes), thetas)
     # A caller's comparisons are false for NaN, which would turn bad input into a low bound.
     bad = jnp.isnan(margins).any(where=options.get("mask")) | jnp.isnan(kl).any() | jnp.isnan(delta)
     bad |= jnp.isnan(thetas)[:, None] | jnp.isnan(sizes)[None]
     return jnp.where(bad.reshape(bad.shape + (1,) * (grid.ndim - 2)), jnp.nan, grid)
-
-
-def _looped(
-    bound: Bound,
-    margins: np.ndarray,
-    kl: np.ndarray,
-    thetas: np.ndarray,
-    sizes: np.ndarray,
-    delta: np.ndarray,
-    options: dict[str, np.ndarray],
-) -> Array:
-    draws = [int(n) for n in sizes]
-    rows = [[bound(margins, kl[()], t, n, delta[()], **options) for n in draws] for t in thetas]
-    return jnp.asarray(np.array(rows, margins.dtype))

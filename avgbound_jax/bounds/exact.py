@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,14 +28,7 @@ from avgbound_jax.primitives.voting import row_mean
 
 
 def _exact_grid(
-    margins: Array,
-    kl: Array,
-    thetas: Array,
-    n_draws: Array,
-    delta: ArrayLike,
-    *,
-    mask: Array,
-    bins: int | None,
+    margins: Array, kl: Array, thetas: Array, n_draws: Array, delta: Any, *, mask: Array, bins: Any
 ) -> Array:
     checks.rank("kl", kl)
     divergences, bins = n_draws * kl.astype(n_draws.dtype), bin_count(bins, n_draws)
@@ -126,10 +119,9 @@ class Event(NamedTuple):
 @jax.jit
 def paper_event(mask: Array, theta: Array, n_draws: Array, log_delta: Array) -> Event:
     """The event for θ and N in the kl form, with the paper's share of δ."""
-    nats = log_xi(mask.sum().astype(n_draws.dtype)) - log_paper_share(
-        n_draws, log_delta.astype(n_draws.dtype)
-    )
-    return Event(n_draws, wrong_draws(*alike(theta, n_draws)).astype(n_draws.dtype), nats)
+    m, log_delta = mask.sum().astype(n_draws.dtype), log_delta.astype(n_draws.dtype)
+    n_wrong = wrong_draws(*alike(theta, n_draws)).astype(m.dtype)
+    return Event(n_draws, n_wrong, log_xi(m) - log_paper_share(n_draws, log_delta))
 
 
 def wrong_draws(theta: Array, n_draws: Array) -> Array:
@@ -178,13 +170,8 @@ def _histogram(wrong: Array, mask: Array, bins: int) -> Array:
     position = jnp.where(mask, wrong, 0) * bins
     left = jnp.clip(position.astype(jnp.int32), 0, bins - 1)
     # Rows and offsets are summed apart, and in lanes of 65,536 rows, to stay exact in float32.
-    parts = jnp.stack(
-        [
-            mask.astype(position.dtype) + jnp.zeros_like(position),
-            position - left.astype(position.dtype),
-        ],
-        axis=1,
-    )
+    rows = mask.astype(position.dtype) + jnp.zeros_like(position)
+    parts = jnp.stack([rows, position - left.astype(position.dtype)], axis=1)
     lanes = jnp.zeros((len(wrong) // 2**16 + 1, bins, 2), parts.dtype)
     lane = jnp.zeros_like(left) + jnp.arange(len(wrong), dtype=jnp.int32) // 2**16
     sums = lanes.at[lane, left].add(parts, out_sharding=replicated(left)).sum(0)
@@ -255,7 +242,5 @@ def urn_bound_grid(
     margins, q, p = alike(checks.margins(margins), weights, checks.prior(prior, len(weights)))
     (thetas, sizes), rows = checked_axes(thetas, n_draws, q), checks.mask(mask, len(margins))
     divergences = urn_divergences(q, p, sizes, urns.astype(q.dtype)).min(1) + rounding_error(sizes)
-    log_share = checks.log_delta(delta) - math.log(len(urns))
-    return binned_grid(
-        margins, rows, divergences, thetas, sizes, log_share, bin_count(bins, n_draws)
-    )
+    log_share, bins = checks.log_delta(delta) - math.log(len(urns)), bin_count(bins, n_draws)
+    return binned_grid(margins, rows, divergences, thetas, sizes, log_share, bins)

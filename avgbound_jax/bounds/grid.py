@@ -8,7 +8,13 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax.bounds.contracts import Bound, cell_by_cell, contract_of, refuse_fixed_theta
+from avgbound_jax.bounds.contracts import (
+    Bound,
+    Cells,
+    cell_by_cell,
+    contract_of,
+    refuse_fixed_theta,
+)
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.checks import floating
 
@@ -64,7 +70,7 @@ def bound_grid(
     >>> bound_grid(exact_averaging_bound, jnp.full(500, 0.5), 0.1, thetas, n_draws).shape
     (2, 3)
     """
-    return _checked_grid(bound, margins, kl, thetas, n_draws, delta, mask, bins, searched=False)
+    return searched_grid(bound, margins, kl, thetas, n_draws, delta, mask, bins, searched=False)
 
 
 def best_bound(
@@ -109,19 +115,6 @@ def best_bound(
     return best._replace(bound=grid.min())  # NaN in any cell shows.
 
 
-def searched_grid(
-    bound: Bound,
-    margins: ArrayLike,
-    kl: ArrayLike,
-    thetas: ArrayLike,
-    n_draws: ArrayLike,
-    delta: ArrayLike,
-    mask: ArrayLike | None = None,
-) -> Array:
-    """`bound_grid` for a search, which refuses a bound that needs θ fixed in advance."""
-    return _checked_grid(bound, margins, kl, thetas, n_draws, delta, mask, None, searched=True)
-
-
 def lowest_cell(grid: Array, thetas: Array, n_draws: Array) -> BestBound:
     """The lowest cell that is not NaN, if there is one."""
     if grid.ndim != 2:
@@ -137,27 +130,27 @@ def checked_axes(thetas: ArrayLike, n_draws: ArrayLike, like: Array) -> tuple[Ar
     return checks.positive("thetas", thetas), checks.count("n_draws", n_draws).astype(like.dtype)
 
 
-def _checked_grid(
+def searched_grid(
     bound: Bound,
     margins: ArrayLike,
     kl: ArrayLike,
     thetas: ArrayLike,
     n_draws: ArrayLike,
     delta: ArrayLike,
-    mask: ArrayLike | None,
-    bins: int | None,
-    searched: bool,
+    mask: ArrayLike | None = None,
+    bins: int | None = None,
+    searched: bool = True,
 ) -> Array:
+    """`bound_grid`. If it is to be `searched`, a bound that needs θ fixed in advance is refused."""
     checks.rank("delta", delta)
     with jax.ensure_compile_time_eval():  # What is concrete stays so, for the bound's own checks.
         margins, kl = checks.margins(margins), checks.non_negative("kl", kl)
-        (thetas, sizes), rows = (
-            checked_axes(thetas, n_draws, margins),
-            checks.mask(mask, len(margins)),
-        )
+        thetas, sizes = checked_axes(thetas, n_draws, margins)
+        rows = checks.mask(mask, len(margins))
     contract = contract_of(bound)
     refuse_fixed_theta(searched and contract.fixed_theta)
     if contract.grid is not None:
         return contract.grid(margins, kl, thetas, sizes, delta, mask=rows, bins=bins)
     options = {} if mask is None else {"mask": rows}
-    return cell_by_cell(bound, margins, kl, thetas, sizes, checks.delta(delta), options, searched)
+    cells = Cells(margins, kl, thetas, sizes, checks.delta(delta), options)
+    return cell_by_cell(bound, cells, searched)

@@ -3,6 +3,8 @@
 Each holds with probability 1 − δ over the rows, and may exceed 1.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -257,12 +259,7 @@ def hoeffding_tail(theta: Array, n_draws: Array) -> Array:
 
 
 def _margin_terms(
-    margins: ArrayLike,
-    kl: ArrayLike,
-    theta: ArrayLike,
-    n_draws: ArrayLike,
-    delta: ArrayLike,
-    mask: ArrayLike | None,
+    margins: ArrayLike, kl: ArrayLike, theta: ArrayLike, n_draws: ArrayLike, delta: Any, mask: Any
 ) -> tuple[Array, Array, Array, Array, Array]:
     """L(θ) + 2e^(−Nθ²/8), KL, N, m and ln δ."""
     margins, theta = checks.margins(margins), checks.positive("theta", theta)

@@ -85,23 +85,14 @@ def averaging_objective(
         "hinge", hinge, lambda x: (x >= 0) & (x < jnp.inf), "be finite, and zero or more"
     )
     terms = alike(margins, weights, theta, n, strength, p, checks.log_delta(delta))
-    return _objective(mask, rivals, n_rows, hinge, *terms)
+    return _objective(mask, rivals, n_rows, hinge, terms)
 
 
 @jax.jit
 def _objective(
-    mask: Array,
-    rivals: Array | None,
-    n_rows: Array | None,
-    hinge: Array,
-    margins: Array,
-    q: Array,
-    theta: Array,
-    n: Array,
-    b: Array,
-    p: Array,
-    log_delta: Array,
+    mask: Array, rivals: Array | None, n_rows: Array | None, hinge: Array, terms: list[Array]
 ) -> Array:
+    margins, q, theta, n, b, p, log_delta = terms
     leads = jnp.where(mask, margins, 1)
     losses = smooth_tail(leads, theta, n)
     if rivals is not None:

@@ -13,20 +13,9 @@ from avgbound_jax.certificates.evidence import Copies, Count, Evidence, Part
 from avgbound_jax.certificates.methods import METHODS
 from avgbound_jax.certificates.methods.method import Block, Claim, Method
 from avgbound_jax.certificates.numerics import rounded_up
-from avgbound_jax.certificates.votes.ballots import (
-    AnyVotes,
-    Rows,
-    Sums,
-    Votes,
-    tally,
-)
+from avgbound_jax.certificates.votes.ballots import AnyVotes, Rows, Sums, Votes, tally
 from avgbound_jax.certificates.votes.units import copied_rows, units
-from avgbound_jax.risks import (
-    ERROR,
-    Risk,
-    combined,
-    rates_of,
-)
+from avgbound_jax.risks import ERROR, Risk, combined, rates_of
 
 
 def as_asked(results: Sequence[Any], risk: Any) -> Any:

@@ -115,10 +115,8 @@ def _details(row: Row) -> str:
 def _in_sample(votes: Votes, q: Floats, p: Floats, kl: float, delta: float) -> Iterator[Row]:
     """The rows and the voters are padded, so that a few compilations serve every problem."""
     (m, n), (height, width) = (votes.n_rows, len(q)), padded_shape(max(votes.n_rows, 8192), len(q))
-    margins, masses = (
-        np.pad(votes.margins(q), (0, height - m)),
-        np.pad([q, p], [(0, 0), (0, width - n)]),
-    )
+    margins = np.pad(votes.margins(q), (0, height - m))
+    masses = np.pad([q, p], [(0, 0), (0, width - n)])
     vote = Vote(margins, np.arange(height) < m, masses[0], masses[1], *np.array([delta, kl, n]))
     needs = catalogue.needs_met(votes.n_classes <= 2, votes.kind == "hard")
     for name, found in catalogue.every_bound(vote, needs).items():
@@ -280,19 +278,15 @@ def compare_bounds(
     problem: Any = outputs, labels, weights, n_classes
     options: Any = {"prior": prior, "delta": delta, "mask": mask}
     certified = certified_bound(*problem, **options).bound  # It checks every argument.
-    n_voters, sample = (
-        np.shape(outputs)[1],
-        padded(Sample(outputs, labels, mask, None, prior, weights)),
-    )
+    n_voters = np.shape(outputs)[1]
+    sample = padded(Sample(outputs, labels, mask, None, prior, weights))
     checked = voting.checked_outputs(sample.outputs, n_classes)
     p = checks.prior(sample.prior, checked.shape[1])
     q = p if weights is None else checks.distribution("weights", sample.weights)
     checked, q, p = checks.alike(checked, q, p)
     truth = voting.checked_labels(sample.labels, len(checked), n_classes, sample.mask)
-    margins, rows = (
-        voting.margins(checked, truth, q, n_classes),
-        checks.mask(sample.mask, len(checked)),
-    )
+    margins = voting.margins(checked, truth, q, n_classes)
+    rows = checks.mask(sample.mask, len(checked))
     terms = checks.delta(delta).astype(p.dtype), kl_divergence(q, p), jnp.asarray(n_voters, p.dtype)
     vote = jax.lax.stop_gradient(Vote(margins, rows, q, p, *terms))
     found = catalogue.every_bound(

@@ -96,10 +96,8 @@ def selective_curve(
 
 def _loss_bounds(claim: Claim, votes: Votes, rows: Integers | None) -> Floats:
     """U for each of the table's events. They are the same for every lead, and for both rates."""
-    sums, table = (
-        assess.count_rows(claim, [averaging.AVERAGING], votes, rows),
-        claim.table.abstaining,
-    )
+    sums = assess.count_rows(claim, [averaging.AVERAGING], votes, rows)
+    table = claim.table.abstaining
     if not sums:
         return np.ones(len(table.events))
     m, urns, share = round(sums["rows"]), averaging.urn_prior(claim), claim.shares["averaging"]

@@ -43,19 +43,11 @@ class _LearnOptions(TypedDict, total=False):
 
 @overload
 def learn(
-    key: jax.Array,
-    votes: AnyVotes,
-    *,
-    risk: Sequence[Risk],
-    **options: Unpack[_LearnOptions],
+    key: jax.Array, votes: AnyVotes, *, risk: Sequence[Risk], **options: Unpack[_LearnOptions]
 ) -> tuple[Certificate, ...]: ...
 @overload
 def learn(
-    key: jax.Array,
-    votes: AnyVotes,
-    *,
-    risk: Risk | None = None,
-    **options: Unpack[_LearnOptions],
+    key: jax.Array, votes: AnyVotes, *, risk: Risk | None = None, **options: Unpack[_LearnOptions]
 ) -> Certificate: ...
 def learn(
     key: jax.Array,

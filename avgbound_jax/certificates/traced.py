@@ -133,7 +133,7 @@ def certified_bound(
         shares.require_anytime(heldout is not None)
     plan = shares.certify_plan(weights is not None, heldout is not None, risk)
     table = shares.CURRENT.anytime if anytime else shares.CURRENT
-    return _risk_bound(data, q, p, checks.log_delta(delta), table, plan, risk)
+    return _risk_bound((data, q, p, checks.log_delta(delta)), table, plan, risk)
 
 
 def _with_known_classes(risk: Risk, n_classes: int | None, abstain: int | None) -> Risk:
@@ -141,24 +141,14 @@ def _with_known_classes(risk: Risk, n_classes: int | None, abstain: int | None) 
     if strays := [label for label in risk.classes if label not in known]:
         labels = "-1 and 1" if n_classes is None else f"0 to {n_classes - 1}"
         raise ValueError(f"risk names the class {strays[0]!r}, and the labels are {labels}")
-    return (
-        dataclasses.replace(risk, classes=tuple(c for c in known if c != abstain))
-        if risk.from_rows
-        else risk
-    )
+    classes = tuple(label for label in known if label != abstain)
+    return dataclasses.replace(risk, classes=classes) if risk.from_rows else risk
 
 
 @functools.partial(quick_jit, brief=True, static_argnames=("table", "plan", "risk"))
-def _risk_bound(
-    data: LabelledOutputs,
-    q: Array,
-    p: Array,
-    log_delta: Array,
-    table: shares.ShareTable,
-    plan: str,
-    risk: Risk,
-) -> CertifiedBound:
-    data, q, p, log_delta = jax.lax.stop_gradient((data, q, p, log_delta.astype(p.dtype)))
+def _risk_bound(terms: tuple, table: shares.ShareTable, plan: str, risk: Risk) -> CertifiedBound:
+    data, q, p, log_delta = jax.lax.stop_gradient(terms)
+    log_delta = log_delta.astype(p.dtype)
     rates = rates_of(risk, by_selection=plan == "prior")
     log_shares = _log_shares(plan, log_delta - math.log(len(rates)))
 
@@ -267,10 +257,7 @@ class _TracedSearch:
     def best_voter(self) -> Array:
         data, prior = self.claim.data, self.claim.prior
         errs, unseen = data.voter_leads() <= self.claim.tolerance, data.unseen()
-        errors, rows = (
-            (errs & unseen).sum(0).astype(prior.dtype),
-            unseen.sum(0).astype(prior.dtype),
-        )
+        errors, rows = (x.sum(0).astype(prior.dtype) for x in (errs & unseen, unseen))
         log_levels = self.claim.log_shares["single_voter"] + jnp.log(prior)
         bounds = jnp.where(prior > 0, clopper_pearson_at_log(errors, rows, log_levels), jnp.inf)
         return (jnp.arange(len(prior)) == bounds.argmin()).astype(prior.dtype)
@@ -393,26 +380,19 @@ def learn_vote(
     learn = functools.partial(_learn, plan=plan, fraction=prior_fraction)
     # On a CPU a loop over a batch compiles far sooner, and no search waits for a longer one.
     in_turn = is_traced(problem) and jax.default_backend() == "cpu"
-    found = (one_at_a_time(learn, learn) if in_turn else learn)(*problem)
+    found = (one_at_a_time(learn, learn) if in_turn else learn)(problem)
     if len(p) == shape[1]:
         return found
     by_voter = found.weights, found.prior, found.replay.posterior
     # Cutting on the host spares a compilation for each M.
     weights, p, posterior = jax.device_put([x[: shape[1]] for x in jax.device_get(by_voter)])
-    return found._replace(
-        weights=weights, prior=p, replay=found.replay._replace(posterior=posterior)
-    )
+    replay = found.replay._replace(posterior=posterior)
+    return found._replace(weights=weights, prior=p, replay=replay)
 
 
-def _learn(
-    keys: draws.Keys,
-    data: LabelledOutputs,
-    prior: Array,
-    log_delta: Array,
-    plan: str,
-    fraction: float | None,
-) -> LearnedVote:
+def _learn(problem: tuple, plan: str, fraction: float | None) -> LearnedVote:
     """Outside a trace, each stage is a program of its own, and only the searches are optimised."""
+    keys, data, prior, log_delta = problem
     counted = data
     if fraction is not None:
         prior, mask = _learned_prior(keys, data, prior, fraction)
@@ -421,7 +401,7 @@ def _learn(
     stages = {"occam": search.counts, "drawn": search.draw, "averaging": search.weights}
     searched = {name: stage() for name, stage in stages.items() if name in search.log_shares}
     is_brief = not {"gibbs_risk", "tandem_risk"} & {*search.log_shares}
-    return _JUDGES[is_brief](keys, counted, data.mask, prior, log_delta, searched, plan)
+    return _JUDGES[is_brief]((keys, counted, prior, log_delta), data.mask, searched, plan)
 
 
 @functools.partial(quick_jit, brief=True, static_argnames="plan")
@@ -432,16 +412,9 @@ def _task(
     return task, _log_shares(plan, log_delta.astype(jnp.float32))
 
 
-def _judge(
-    keys: draws.Keys,
-    counted: LabelledOutputs,
-    given: Array,
-    prior: Array,
-    log_delta: Array,
-    searched: Mapping[str, Any],
-    plan: str,
-) -> LearnedVote:
-    """The vote with the lowest bound on the `counted` rows, which are among those `given`."""
+def _judge(problem: tuple, given: Array, searched: Mapping[str, Any], plan: str) -> LearnedVote:
+    """The vote with the lowest bound on the problem's rows, which are among those `given`."""
+    keys, counted, prior, log_delta = problem
     n_rows, log_delta = given.sum(dtype=jnp.int32), log_delta.astype(prior.dtype)
     n_spent = n_rows - counted.mask.sum(dtype=jnp.int32)
     table, log_shares = shares.CURRENT, _log_shares(plan, log_delta)

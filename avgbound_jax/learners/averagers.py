@@ -69,8 +69,7 @@ def gibbs(
 def _gibbs(
     outputs: Array, labels: Array, temperature: Array, prior: Array, mask: Array
 ) -> GibbsVote:
-    outputs = checks.outputs(outputs).astype(labels.dtype)
-    agreement = jnp.where(mask[:, None], labels[:, None] * outputs, 0).sum(0)
+    agreement = signed_outputs(checks.outputs(outputs), labels, mask).sum(0)
     errors = (1 - agreement / mask.sum().astype(labels.dtype)) / 2
     # Measuring from the best voter in the prior's support keeps a tiny temperature finite.
     best = jax.lax.stop_gradient(jnp.where(prior > 0, errors, 1).min())
@@ -120,10 +119,8 @@ def bayes_posterior(
     outputs, labels, rows = labelled_rows(outputs, labels, mask)
     checks.rank("noise", noise)
     noise = checks.where_valid("noise", noise, lambda x: (x >= 0) & (x <= 0.5), "lie in [0, 0.5]")
-    prior = checks.prior(prior, outputs.shape[1])
-    vote = _bayes_rule(
-        outputs, labels, rows, noise.astype(labels.dtype), prior.astype(labels.dtype)
-    )
+    prior = checks.prior(prior, outputs.shape[1]).astype(labels.dtype)
+    vote = _bayes_rule(outputs, labels, rows, noise.astype(labels.dtype), prior)
     if not is_traced(vote) and vote.log_evidence == -jnp.inf:
         raise ValueError("noise must be above 0 here: every voter in the prior errs on some row")
     return vote

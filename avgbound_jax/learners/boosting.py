@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax.learners.problem import labelled_rows
+from avgbound_jax.learners.problem import labelled_rows, signed_outputs
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.batching import (
     all_in_batch,
@@ -255,14 +255,13 @@ def _boost_pairs(outputs: Array, labels: Array, mask: Array, schedule: Schedule)
 
 
 def _row_losses(outputs: Array, labels: Array, mask: Array) -> Array:
-    agreement = labels[:, None] * checks.outputs(outputs).astype(labels.dtype)
-    return jnp.where(mask[:, None], (1 - agreement) / 2, 0)
+    return (1 - signed_outputs(checks.outputs(outputs), labels, mask, padding=1)) / 2
 
 
 @functools.partial(jax.jit, static_argnames="schedule")
 def _boost_bytes(outputs: Array, labels: Array, mask: Array, schedule: Schedule) -> BoostedVote:
     """Gives NaN unless every output is ±1."""
-    agreement = jnp.where(mask[:, None], labels[:, None] * outputs.astype(labels.dtype), 1)
+    agreement = signed_outputs(outputs, labels, mask, padding=1)
     losses = jnp.where(abs(agreement) == 1, (agreement < 0).astype(jnp.uint8), 2)
     rows = jnp.where(losses.max() <= 1, mask.astype(labels.dtype), jnp.nan)
     return run_rounds(ByteLosses(losses == 1), outputs.shape[1], rows, schedule)

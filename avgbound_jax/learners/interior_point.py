@@ -121,9 +121,8 @@ def _start(program: MarginProgram) -> _Point:
     kappa, nu = shared_price - lam.sum(), row_price - lam
     u, xi = product / kappa, product / nu
     surplus = jnp.maximum(dot(a, q) + xi + u - theta, 1)
-    return _Point(
-        jnp.hstack([q, u, surplus, xi]), jnp.hstack([costs + level, kappa, lam, nu]), level
-    )
+    primal, dual = jnp.hstack([q, u, surplus, xi]), jnp.hstack([costs + level, kappa, lam, nu])
+    return _Point(primal, dual, level)
 
 
 def _solution(program: MarginProgram, point: _Point) -> Solution:
@@ -239,9 +238,8 @@ def max_margin(
     """
     outputs, labels, rows = labelled_rows(outputs, labels, mask)
     checks.rank("max_steps", max_steps)
-    return _max_margin(
-        outputs, labels, rows, checks.count("max_steps", max_steps).astype(labels.dtype)
-    )
+    steps = checks.count("max_steps", max_steps).astype(labels.dtype)
+    return _max_margin(outputs, labels, rows, steps)
 
 
 def margin_ceiling(agreements: Array, multipliers: Array) -> Array:
@@ -261,9 +259,7 @@ def _max_margin(outputs: Array, labels: Array, rows: Array, max_steps: Array) ->
     weights = jnp.where(valid, solution.weights, jnp.nan)
     multipliers = jnp.where(rows, solution.multipliers, 0)
     status = first_status(
-        INVALID=~valid,
-        CONVERGED=solution.solved,
-        STEP_LIMIT=n_steps >= max_steps,
+        INVALID=~valid, CONVERGED=solution.solved, STEP_LIMIT=n_steps >= max_steps
     )
     return MarginVote(
         weights=weights,

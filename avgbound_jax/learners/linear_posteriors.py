@@ -219,12 +219,8 @@ def linear_med(
     checks.scalars(theta=theta, penalty=penalty, max_steps=max_steps)
     targets = mask.astype(rows.dtype) * checks.positive("theta", theta).astype(rows.dtype)
     penalty = checks.where_valid("penalty", penalty, lambda c: c > 0, "be positive")
-    return _method_of_multipliers(
-        rows,
-        targets,
-        penalty.astype(rows.dtype),
-        checks.count("max_steps", max_steps).astype(rows.dtype),
-    )
+    steps = checks.count("max_steps", max_steps).astype(rows.dtype)
+    return _method_of_multipliers(rows, targets, penalty.astype(rows.dtype), steps)
 
 
 @jax.jit
@@ -267,10 +263,8 @@ def _method_of_multipliers(
 
 def _newton_direction(rows: Array, state: _Multipliers, pressure: Array, penalty: Array) -> Array:
     free = (pressure > 0) & (pressure < penalty)
-    hessian = (
-        jnp.eye(rows.shape[1], dtype=rows.dtype)
-        + state.stiffness * jnp.where(free[:, None], rows, 0).T @ rows
-    )
+    bend = state.stiffness * jnp.where(free[:, None], rows, 0).T @ rows
+    hessian = jnp.eye(len(bend), dtype=rows.dtype) + bend
     return linalg.solve_symmetric(hessian, jnp.clip(pressure, 0, penalty) @ rows - state.mean)
 
 

@@ -49,12 +49,7 @@ class GaussianFit(NamedTuple):
 
 
 def checked_problem(
-    features: ArrayLike,
-    labels: ArrayLike,
-    theta: ArrayLike,
-    n_draws: ArrayLike | tuple[int, ...],
-    delta: ArrayLike,
-    mask: ArrayLike | None,
+    features: ArrayLike, labels: ArrayLike, theta: ArrayLike, n_draws: Any, delta: Any, mask: Any
 ) -> tuple[Array, Array, Event]:
     """The rows y·φ(x)/|φ(x)|, their mask, and the events of `exact_averaging_bound`."""
     rows, mask = signed_rows(features, labels, mask)

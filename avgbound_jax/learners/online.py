@@ -83,15 +83,9 @@ def winnow(
     """
     outputs, labels, rows = labelled_rows(outputs, labels, mask)
     checks.scalars(rate=rate, theta=theta, epochs=epochs)
-    return _winnow(
-        outputs,
-        labels,
-        rows,
-        checks.prior(prior, outputs.shape[1]).astype(labels.dtype),
-        checks.positive("rate", rate).astype(labels.dtype),
-        checks.finite("theta", theta).astype(labels.dtype),
-        checks.count("epochs", epochs).astype(labels.dtype),
-    )
+    terms = checks.positive("rate", rate), checks.finite("theta", theta)
+    prior, passes = checks.prior(prior, outputs.shape[1]), checks.count("epochs", epochs)
+    return _winnow(outputs, labels, rows, prior, *terms, passes)
 
 
 class _Pass(NamedTuple):
@@ -103,15 +97,8 @@ class _Pass(NamedTuple):
 
 
 @jax.jit
-def _winnow(
-    outputs: Array,
-    labels: Array,
-    rows: Array,
-    prior: Array,
-    rate: Array,
-    theta: Array,
-    epochs: Array,
-) -> WinnowVote:
+def _winnow(outputs: Array, labels: Array, rows: Array, *terms: Array) -> WinnowVote:
+    prior, rate, theta, epochs = (term.astype(labels.dtype) for term in terms)
     agreements, log_prior = signed_outputs(checks.outputs(outputs), labels, rows), jnp.log(prior)
     # A tie that rounding turns into a tiny margin is still an error.
     threshold = theta + tie_tolerance(prior)
@@ -120,10 +107,8 @@ def _winnow(
         (scores, total), (agreement, real) = carry, row
         weights = jax.nn.softmax(log_prior + rate * scores)
         update = real & (dot(agreement, weights) <= threshold)
-        return (
-            jnp.where(update, scores + agreement, scores),
-            jnp.where(real, total + weights, total),
-        ), update
+        scores = jnp.where(update, scores + agreement, scores)
+        return (scores, jnp.where(real, total + weights, total)), update
 
     def one_pass(state: _Pass) -> _Pass:
         start = state.scores, jnp.zeros_like(prior)

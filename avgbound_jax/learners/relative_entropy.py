@@ -1,5 +1,8 @@
 """The vote nearest to the prior among those with margin θ: MREC, MRED and MED."""
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -21,15 +24,8 @@ from avgbound_jax.primitives.voting import row_mean
 
 
 @jax.jit
-def nearest_vote(
-    discriminants: Array,
-    labels: Array,
-    rows: Array,
-    prior: Array,
-    theta: Array,
-    penalty: Array,
-    max_steps: Array,
-) -> MarginVote:
+def nearest_vote(discriminants: Array, labels: Array, rows: Array, *terms: Array) -> MarginVote:
+    prior, theta, penalty, max_steps = (term.astype(discriminants.dtype) for term in terms)
     stand_ins, split_prior = without_zeros(prior)
     agreements = signed_outputs(discriminants[:, stand_ins], labels, rows)
     scale = jnp.where((agreements == 0).all(), 1, row_mean(abs(agreements).mean(1), rows))
@@ -147,15 +143,8 @@ def mrec(
     >>> [round(float(weight), 4) for weight in mrec(outputs, jnp.ones(2), 0.5).weights]
     [0.75, 0.25]
     """
-    return mred(
-        checks.outputs(outputs),
-        labels,
-        theta,
-        prior=prior,
-        penalty=penalty,
-        mask=mask,
-        max_steps=max_steps,
-    )
+    values = checks.outputs(outputs)
+    return mred(values, labels, theta, prior=prior, penalty=penalty, mask=mask, max_steps=max_steps)
 
 
 def mred(
@@ -194,19 +183,13 @@ def mred(
     """
     checks.rank("discriminants", discriminants, "rows", "voters")
     discriminants = checks.finite("discriminants", discriminants)
-    dtype = discriminants.dtype
     _, labels, rows = labelled_rows(jnp.zeros_like(discriminants[:, :1]), labels, mask)
     penalty = jnp.inf if penalty is None else penalty
     checks.scalars(theta=theta, penalty=penalty, max_steps=max_steps)
-    return nearest_vote(
-        discriminants.astype(dtype),
-        labels,
-        rows,
-        checks.prior(prior, discriminants.shape[1]).astype(dtype),
-        checks.finite("theta", theta).astype(dtype),
-        checks.where_valid("penalty", penalty, lambda x: x > 0, "be positive").astype(dtype),
-        checks.count("max_steps", max_steps).astype(dtype),
-    )
+    prior, theta = checks.prior(prior, discriminants.shape[1]), checks.finite("theta", theta)
+    penalty = checks.where_valid("penalty", penalty, lambda x: x > 0, "be positive")
+    steps = checks.count("max_steps", max_steps)
+    return nearest_vote(discriminants, labels, rows, prior, theta, penalty, steps)
 
 
 def med(
@@ -278,24 +261,15 @@ def mrec_path(
     checks.rank("thetas", thetas, "points")
     thetas = checks.finite("thetas", thetas)
 
-    def point(theta: Array) -> MarginVote:
-        return mrec(
-            outputs, labels, theta, prior=prior, penalty=penalty, mask=mask, max_steps=max_steps
-        )
-
+    options: Any = {"prior": prior, "penalty": penalty, "mask": mask, "max_steps": max_steps}
+    point = functools.partial(mrec, outputs, labels, **options)
     # Eager calls reuse `mrec`'s compilation; a trace must hold the solver once, not once a point.
     if is_traced(outputs, labels, thetas, prior, penalty, mask):
         return jax.lax.map(point, thetas)
     return jax.tree.map(lambda *values: jnp.stack(values), *map(point, thetas))
 
 
-def _top_of_path(
-    outputs: Array,
-    labels: ArrayLike,
-    prior: ArrayLike | None,
-    penalty: ArrayLike | None,
-    mask: ArrayLike | None,
-) -> Array:
+def _top_of_path(outputs: Array, labels: ArrayLike, prior: Any, penalty: Any, mask: Any) -> Array:
     if penalty is not None:
         return jnp.ones((), outputs.dtype)
     stand_ins, _ = without_zeros(checks.prior(prior, outputs.shape[1]))

@@ -264,7 +264,5 @@ def _rising(q: Array, balls: Array, signs: Array, n: Array) -> Array:
     q, balls, signs, decay = q[None, None], balls[None], signs[None, :, None], -jnp.expm1(-t)
     integrand = repeats(q * decay) / decay - decay * repeats(q)
     integral = widths * jnp.matmul(integrand, signs * jnp.exp(-balls * t), precision="highest")
-    return (
-        integral.sum(0)
-        + jnp.matmul(repeats(q), signs * jnp.log1p(1 / balls), precision="highest")[0]
-    )
+    at_one = jnp.matmul(repeats(q), signs * jnp.log1p(1 / balls), precision="highest")[0]
+    return integral.sum(0) + at_one

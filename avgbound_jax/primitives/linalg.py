@@ -22,6 +22,7 @@ from avgbound_jax.primitives.batching import shard_by_shard
 BATCHES_HANG = jaxlib.version.__version_info__ < (0, 11, 2)
 
 dot = functools.partial(jnp.matmul, precision="highest")
+"""A product in the full precision of its dtype, on accelerators too."""
 
 # The widest operand of each of these primitives is a matrix, and its other axes are the batch.
 _LAPACK = {

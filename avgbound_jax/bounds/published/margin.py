@@ -4,7 +4,7 @@ The prior is Dir(M·p), which for a uniform p is uniform on the simplex. K belon
 so choosing it costs nothing.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -96,13 +96,7 @@ def derandomised(loss: Array, stray: Array, divergence: Array, m: Array, log_del
     return kl_inverse(jnp.minimum(loss + stray, 1), budget(divergence, m, log_delta)) + stray
 
 
-def _checked_pool(
-    margins: ArrayLike,
-    n_voters: ArrayLike,
-    theta: ArrayLike,
-    delta: ArrayLike,
-    mask: ArrayLike | None,
-) -> list[Array]:
+def _checked_pool(margins: Any, n_voters: Any, theta: Any, delta: Any, mask: Any) -> list[Array]:
     checks.rank("theta", theta)
     scalars = checks.count("n_voters", n_voters), checks.positive("theta", theta)
     return checked_rows(margins, mask, *scalars, checks.log_delta(delta))
@@ -141,6 +135,38 @@ class Tuned(NamedTuple):
 def not_used(like: Array) -> Array:
     """NaN, for a parameter that a bound lacks; infinity where NaN would trip `jax_debug_nans`."""
     return jnp.full_like(like, jnp.inf if jax.debug_nans.value else jnp.nan)
+
+
+class _Dirichlet(NamedTuple):
+    """A checked vote, with the concentration `k` of its posterior."""
+
+    mask: Array
+    margins: Array
+    weights: Array
+    prior: Array
+    k: Array
+    log_delta: Array
+
+    @jax.jit
+    def margin_bound(self, theta: Array) -> Array:
+        loss = margin_loss(self.margins, theta, mask=self.mask)
+        return bound_from_margin_loss(loss, theta, self.k, *self._budget_terms())
+
+    @jax.jit
+    def exact_margin_bound(self, theta: Array) -> Array:
+        with_tie = wrong_majority(jnp.pad(self.margins, (0, 1)), self.k, theta / 2)
+        return self._mean_loss_bound(with_tie[:-1]) / with_tie[-1]
+
+    @jax.jit
+    def stochastic_bound(self) -> Array:
+        return self._mean_loss_bound(wrong_majority(self.margins, self.k))
+
+    def _mean_loss_bound(self, losses: Array) -> Array:
+        return kl_inverse(row_mean(losses, self.mask), budget(*self._budget_terms()))
+
+    def _budget_terms(self) -> tuple[Array, Array, Array]:
+        m = self.mask.sum().astype(self.k.dtype)
+        return dirichlet_divergence(self.weights, self.k, self.prior), m, self.log_delta
 
 
 @declare(fixed_theta=True)
@@ -188,11 +214,11 @@ def dirichlet_margin_bound(
     0.0142
     """
     checks.rank("theta", theta)
-    arguments = _checked_posterior(margins, mask, weights, prior, concentration, delta)
+    vote = _checked_posterior(margins, mask, weights, prior, concentration, delta)
     if exact:
         theta = checks.where_valid("theta", theta, lambda x: x <= 1, "be at most 1 when exact")
-    theta = checks.positive("theta", theta).astype(arguments[1].dtype)
-    return (_exact_margin if exact else _margin)(theta, *arguments)
+    theta = checks.positive("theta", theta).astype(vote.k.dtype)
+    return vote.exact_margin_bound(theta) if exact else vote.margin_bound(theta)
 
 
 def stochastic_dirichlet_bound(
@@ -229,7 +255,9 @@ def stochastic_dirichlet_bound(
     >>> round(float(stochastic_dirichlet_bound(jnp.full(1000, 0.6), jnp.ones(5), 30)), 4)
     0.0105
     """
-    return _stochastic(*_checked_posterior(margins, mask, weights, prior, concentration, delta))
+    return _checked_posterior(
+        margins, mask, weights, prior, concentration, delta
+    ).stochastic_bound()
 
 
 def bound_from_margin_loss(
@@ -265,63 +293,14 @@ def tune_stochastic(
     margins: Array, mask: Array, weights: Array, prior: Array, delta: Array
 ) -> Tuned:
     """The lowest stochastic Dirichlet bound over K."""
-    ks, log_delta = jnp.asarray(_CONCENTRATIONS[:81], margins.dtype), jnp.log(delta)
-    bounds = jax.lax.map(lambda k: _stochastic(mask, margins, weights, prior, k, log_delta), ks)
+    ks, vote = jnp.asarray(_CONCENTRATIONS[:81], margins.dtype), (mask, margins, weights, prior)
+    bounds = jax.lax.map(lambda k: _Dirichlet(*vote, k, jnp.log(delta)).stochastic_bound(), ks)
     return Tuned(bounds.min(), not_used(bounds[0]), ks[bounds.argmin()])
 
 
 def _checked_posterior(
-    margins: ArrayLike,
-    mask: ArrayLike | None,
-    weights: ArrayLike,
-    prior: ArrayLike | None,
-    concentration: ArrayLike,
-    delta: ArrayLike,
-) -> list[Array]:
+    margins: Any, mask: Any, weights: Any, prior: Any, concentration: Any, delta: Any
+) -> _Dirichlet:
     checks.rank("concentration", concentration)
     scalars = checks.positive("concentration", concentration), checks.log_delta(delta)
-    return checked_rows(margins, mask, *checked_weights(weights, prior), *scalars)
-
-
-@jax.jit
-def _margin(
-    theta: Array,
-    mask: Array,
-    margins: Array,
-    weights: Array,
-    prior: Array,
-    k: Array,
-    log_delta: Array,
-) -> Array:
-    loss, m = margin_loss(margins, theta, mask=mask), mask.sum().astype(margins.dtype)
-    return bound_from_margin_loss(
-        loss, theta, k, dirichlet_divergence(weights, k, prior), m, log_delta
-    )
-
-
-@jax.jit
-def _exact_margin(
-    theta: Array,
-    mask: Array,
-    margins: Array,
-    weights: Array,
-    prior: Array,
-    k: Array,
-    log_delta: Array,
-) -> Array:
-    losses = wrong_majority(jnp.pad(margins, (0, 1)), k, theta / 2)  # The added row is a tie.
-    return _mean_loss_bound(losses[:-1], mask, weights, prior, k, log_delta) / losses[-1]
-
-
-@jax.jit
-def _stochastic(
-    mask: Array, margins: Array, weights: Array, prior: Array, k: Array, log_delta: Array
-) -> Array:
-    return _mean_loss_bound(wrong_majority(margins, k), mask, weights, prior, k, log_delta)
-
-
-def _mean_loss_bound(
-    losses: Array, mask: Array, weights: Array, prior: Array, k: Array, log_delta: Array
-) -> Array:
-    nats, m = dirichlet_divergence(weights, k, prior), mask.sum().astype(k.dtype)
-    return kl_inverse(row_mean(losses, mask), budget(nats, m, log_delta))
+    return _Dirichlet(*checked_rows(margins, mask, *checked_weights(weights, prior), *scalars))

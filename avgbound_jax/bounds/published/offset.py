@@ -10,6 +10,7 @@ Their events name μ and a step (γ or λ), so each comes from a grid and pays i
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -62,29 +63,20 @@ def split_kl_bound(
     return _split_kl(*offset_terms(gibbs, tandem, kl, n_rows, delta, mu))
 
 
-def offset_terms(
-    gibbs: ArrayLike,
-    tandem: ArrayLike,
-    kl: ArrayLike,
-    n_rows: ArrayLike,
-    delta: ArrayLike,
-    mu: ArrayLike | None,
-) -> list[Array]:
-    """J, d, the pairs' divergence 2·KL, m and ln δ, and then μ if it is given, all checked."""
+def offset_terms(gibbs: Any, tandem: Any, kl: Any, n_rows: Any, delta: Any, mu: Any) -> list[Array]:
+    """J, d, the KL, m and ln δ, and then μ if it is given, all checked."""
     risks = checks.probability("gibbs", gibbs), checks.probability("tandem", tandem)
     g, j, *given, kl, m, log_delta = checked_terms(kl, n_rows, delta, *risks, *checked_mu(mu))
     name, excess = "max(tandem − gibbs, 2·gibbs − 1 − tandem)", jnp.maximum(j - g, 2 * g - 1 - j)
     rule = "be 0 or less, as it is when both come from the same rows"
     excess = checks.where_valid(name, excess, lambda x: x <= 1e-5, rule)
     d = jnp.where(jnp.isnan(excess), jnp.nan, jnp.where(g < j, 0, 2 * (g - j)))
-    return [j, d, 2 * kl, m, log_delta, *given]
+    return [j, d, kl, m, log_delta, *given]
 
 
 @jax.jit
-def _split_kl(
-    j: Array, d: Array, divergence: Array, m: Array, log_delta: Array, mu: Array | None = None
-) -> Array:
-    c = budget(divergence, m, log_delta - math.log(3 if mu is None else 2))
+def _split_kl(j: Array, d: Array, kl: Array, m: Array, log_delta: Array, mu: Any = None) -> Array:
+    c = budget(2 * kl, m, log_delta - math.log(3 if mu is None else 2))
     both, either = kl_inverse(j, c), kl_inverse(jnp.minimum(j + d, 1), c)
     split = kl_inverse_lower(jnp.minimum(d, 1), c)
     # G is J + d/2 and also (J + A)/2. Each sign of μ takes one of these, with J⁺ for J.
@@ -207,19 +199,13 @@ def _on_grids(inequality: _Inequality, *terms: Array) -> Array:
 
 
 def _search(
-    inequality: _Inequality,
-    j: Array,
-    d: Array,
-    divergence: Array,
-    m: Array,
-    log_delta: Array,
-    mu: Array | None = None,
+    inequality: _Inequality, j: Array, d: Array, kl: Array, m: Array, log_delta: Array, *mu: Array
 ) -> Array:
-    mus = jnp.asarray(_MUS, m.dtype) if mu is None else mu[None]
+    mus = jnp.stack(mu) if mu else jnp.asarray(_MUS, m.dtype)
     # No sample's best step is far below √(ln(1/δ)/m), so the grid stops there.
     k = jnp.clip(jnp.ceil(jnp.log2(m / -log_delta) / 2 - 1), 1, len(_STEPS))
     unused = jnp.arange(len(_STEPS), dtype=m.dtype) >= k
-    nats = divergence + jnp.log(len(mus) * k) - log_delta
+    nats = 2 * kl + jnp.log(len(mus) * k) - log_delta
     chances = jnp.stack([j, d, 1 - j - d])
 
     def at(mu: Array) -> Array:

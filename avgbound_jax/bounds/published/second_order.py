@@ -19,6 +19,7 @@ Every (t, ν) gives a valid bound, and the best gives the supremum.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -115,19 +116,10 @@ def moment_bounds(
     return jnp.stack([2 * high, 4 * joint, from_intervals(1 - right, high, joint, None)])
 
 
-def two_events(
-    kl: ArrayLike,
-    n_rows: ArrayLike,
-    delta: ArrayLike,
-    n_pair_rows: ArrayLike | None,
-    *others: Array,
-) -> list[Array]:
+def two_events(kl: Any, n_rows: Any, delta: Any, n_pair_rows: Any, *others: Array) -> list[Array]:
     """The KL, the rows behind each event and ln δ/2, and then `others`, all checked."""
-    pairs = (
-        checks.count("n_rows", n_rows)
-        if n_pair_rows is None
-        else checks.count("n_pair_rows", n_pair_rows)
-    )
+    pairs = checks.count("n_rows", n_rows)
+    pairs = pairs if n_pair_rows is None else checks.count("n_pair_rows", n_pair_rows)
     *rest, pairs, kl, m, log_delta = checked_terms(kl, n_rows, delta, *others, pairs)
     return [kl, m, pairs, log_delta - math.log(2), *rest]
 
@@ -155,13 +147,7 @@ def _tandem_kl_form(tandem: Array, kl: Array, m: Array, log_delta: Array) -> Arr
 
 @jax.jit
 def _chebyshev_cantelli(
-    kl: Array,
-    m: Array,
-    pairs: Array,
-    log_share: Array,
-    gibbs: Array,
-    tandem: Array,
-    mu: Array | None = None,
+    kl: Array, m: Array, pairs: Array, log_share: Array, gibbs: Array, tandem: Array, mu: Any = None
 ) -> Array:
     c = budget(kl, m, log_share)
     low, high = kl_inverse_lower(gibbs, c), kl_inverse(gibbs, c)

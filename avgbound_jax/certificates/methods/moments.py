@@ -60,11 +60,8 @@ def count_pairs(votes: Votes, prior: Floats, rate: Rate | None = None) -> Sums:
         losses: Any = (votes.voter_errors(rows) if hard else votes.losses(rows))[:, allowed]
         if rate is not None and rate.others is not None:
             losses = np.where(in_class(votes, rows, rate), losses, rate.others)
-        unseen = (
-            np.ones(losses.shape, bool)
-            if votes.heldout is None
-            else votes.heldout[rows][:, allowed]
-        )
+        held = votes.heldout
+        unseen = np.ones(losses.shape, bool) if held is None else held[rows][:, allowed]
         losses = (losses * unseen).astype(np.float32 if hard else np.float64)
         unseen = unseen.astype(np.float32)
         weighted: tuple[Any, ...] = losses, unseen
@@ -80,24 +77,6 @@ def voter_risks(sums: Sums) -> VoterRisks:
     rows = sums["pair_rows"]
     means = sums["single"] / rows.diagonal().clip(1), sums["joint"] / rows.clip(1)
     return VoterRisks(*means, round(rows.diagonal().min()), round(rows.min()))
-
-
-def _from_risks(
-    formula: Formula,
-    shares: dict[str, float],
-    risks: VoterRisks,
-    gibbs: float,
-    tandem: float,
-    kl: float,
-) -> float:
-    """A bound from the sample's two risks, using only the events in `shares`. It may exceed 1."""
-    low, high, joint = 0.0, 1.0, 1.0
-    if "gibbs_risk" in shares:
-        low, high = _interval(gibbs, kl, risks.n_rows, shares["gibbs_risk"])
-    if "tandem_risk" in shares:
-        _, joint = _interval(tandem, 2 * kl, risks.n_pair_rows, shares["tandem_risk"])
-    # No true risks have J < G², so bounds that say so have failed.
-    return 1.0 if joint < low**2 else formula(low, high, joint)
 
 
 def _interval(rate: float, nats: float, n_rows: int, delta: float) -> tuple[float, float]:
@@ -127,7 +106,13 @@ def _method(name: str, argument: str, formula: Formula, *events: str) -> Method:
         gibbs, tandem = float(q @ risks.single), float(q @ risks.joint @ q)
         kl = numerics.kl(claim.weights, claim.prior)
         shares = {event: claim.shares[event] for event in events}
-        return _from_risks(formula, shares, risks, gibbs, tandem, kl), Evidence(
+        low, high, joint = 0.0, 1.0, 1.0
+        if "gibbs_risk" in shares:
+            low, high = _interval(gibbs, kl, risks.n_rows, shares["gibbs_risk"])
+        if "tandem_risk" in shares:
+            _, joint = _interval(tandem, 2 * kl, risks.n_pair_rows, shares["tandem_risk"])
+        # No true risks have J < G², so bounds that say so have failed.
+        return 1.0 if joint < low**2 else formula(low, high, joint), Evidence(
             loss=min(formula(gibbs, gibbs, tandem), 1),
             divergence=2 * kl if "tandem_risk" in events else kl,
             share=sum(shares.values()),

@@ -33,16 +33,8 @@ def _bound(claim: Claim, sums: Sums) -> Bounded | None:
     size = int(counts.sum())
     log_chance = numerics.log_urn_mixture(counts, claim.prior, table.concentrations)
     log_chance += numerics.log_orderings(counts) + math.log(table.occam_sizes[size])
-    share = claim.shares["occam"]
-    return counted_bound(
-        sums["errors"],
-        sums["rows"],
-        share,
-        -log_chance,
-        **claim.sampling,
-        n_draws=size,
-        counts=counts,
-    )
+    terms = sums["errors"], sums["rows"], claim.shares["occam"], -log_chance
+    return counted_bound(*terms, **claim.sampling, n_draws=size, counts=counts)
 
 
 def _whole_counts(weights: Floats, largest: int) -> Integers | None:

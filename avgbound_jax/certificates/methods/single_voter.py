@@ -39,15 +39,10 @@ def _bound(claim: Claim, sums: Sums) -> Bounded | None:
     if "leader_rows" not in sums:
         return None
     leader = claim.weights.argmax()
-    return counted_bound(
-        sums["leader_errors"],
-        sums["leader_rows"],
-        claim.shares["single_voter"],
-        divergence=-math.log(claim.prior[leader]) + 1e-12,
-        **claim.sampling,
-        n_draws=1,
-        counts=(np.arange(len(claim.weights)) == leader).astype(np.int64),
-    )
+    counts = (np.arange(len(claim.weights)) == leader).astype(np.int64)
+    terms = sums["leader_errors"], sums["leader_rows"], claim.shares["single_voter"]
+    divergence = -math.log(claim.prior[leader]) + 1e-12
+    return counted_bound(*terms, divergence, **claim.sampling, n_draws=1, counts=counts)
 
 
 def _pure(claim: "TracedClaim") -> Traced:

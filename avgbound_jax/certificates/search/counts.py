@@ -15,8 +15,9 @@ from jax import Array
 from avgbound_jax.bounds.shares import CURRENT as TABLE
 from avgbound_jax.bounds.smooth import log_rising
 from avgbound_jax.certificates.search import leads as noise
-from avgbound_jax.certificates.search.leads import TIE, Task, exact_product
+from avgbound_jax.certificates.search.leads import TIE, Task
 from avgbound_jax.primitives.compiling import quick_jit
+from avgbound_jax.primitives.linalg import dot
 
 _BANDS = np.array([1, 3, 5, 11, 21, 41, 81, 161, 321, 641], np.float32)
 _SCALES = np.geomspace(1, 600, 40, dtype=np.float32)
@@ -72,7 +73,7 @@ def _without_twins(seed: Array, task: Task, guesses: Array) -> Array:
     leads, allowed = task.leads, task.prior > 0
     probes = jnp.rint(1024 * noise.uniform(seed, 0, len(leads.mask), 2) - 512)
     probes = jnp.where(leads.mask[:, None], probes, 0)
-    high, low = exact_product(probes.T, leads.over(jnp.int32(0))).astype(jnp.int32)
+    high, low = dot(probes.T, leads.over(jnp.int32(0))).astype(jnp.int32)
     hashes = jnp.where(allowed, high * 40_503 + low, np.iinfo(np.int32).max)
     order = jnp.lexsort((-task.prior, hashes))
     places = jnp.searchsorted(hashes[order], jnp.stack([hashes, -hashes]))
@@ -123,12 +124,9 @@ def search_counts(seed: Array, task: Task, guesses: Sequence[Array], nats: Array
         votes = jnp.where(record[:, None], counts[None], votes)
         last_gain = jnp.where(record.any(), step, last_gain)
 
-        alone = jnp.where(
-            barred >= step, _BARRED, _prices_of_one(counts, task.prior, concentration)
-        )
-        chosen, signs, price = _best_pair(
-            task, counts, totals, alone, worth, seed + jnp.uint32(step)
-        )
+        prices = _prices_of_one(counts, task.prior, concentration)
+        alone, own_seed = jnp.where(barred >= step, _BARRED, prices), seed + jnp.uint32(step)
+        chosen, signs, price = _best_pair(task, counts, totals, alone, worth, own_seed)
         changes = jnp.where(voters[None] == chosen[:, None], signs[:, None], 0)
         counts += changes.sum(0)
         totals += (signs[:, None, None] * jax.vmap(task.leads.of_voter)(chosen)).sum(0)
@@ -181,11 +179,8 @@ def _best_pair(
 
     # A move that looks bad alone can be good in a pair, so the shortlist is partly random.
     spread = 1 + abs(linear).sum() / (task.prior > 0).sum().astype(jnp.float32)
-    merit = (
-        -alone.min(0)
-        + spread * noise.gumbel(noise.uniform(seed, 2, len(counts)))
-        + jnp.where(counts > 0, 3 * spread, 0)
-    )
+    merit = spread * noise.gumbel(noise.uniform(seed, 2, len(counts))) - alone.min(0)
+    merit += jnp.where(counts > 0, 3 * spread, 0)
     n_listed = _SHORTLIST * (2 if len(counts) > 4 * _SHORTLIST else 1)
     _, listed = jax.lax.top_k(merit, min(n_listed, len(counts)))
     leads = leads[:, listed]
@@ -201,12 +196,8 @@ def _best_pair(
     prices = jnp.where(void, _BARRED, prices)
     first = prices.reshape(2 * len(listed), -1).min(1).argmin()
     partners = prices.reshape(2 * len(listed), -1)[first]
-    pair = jnp.stack([first, partners.argmin()])
-    return (
-        listed[pair % len(listed)],
-        1 - 2 * (pair // len(listed)).astype(jnp.float32),
-        partners.min(),
-    )
+    removes, places = jnp.divmod(jnp.stack([first, partners.argmin()]), len(listed))
+    return listed[places], 1 - 2 * removes.astype(jnp.float32), partners.min()
 
 
 def _some_of(wanted: Array, seed: Array) -> tuple[Array, Array]:

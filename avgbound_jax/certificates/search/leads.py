@@ -14,15 +14,15 @@ from jax import Array
 
 from avgbound_jax.certificates.outputs import LabelledOutputs
 from avgbound_jax.primitives.divergences import catoni
+from avgbound_jax.primitives.linalg import dot
 from avgbound_jax.primitives.voting import within_rows
 
 
 def uniform(seed: Array, stream: Array | int, *shape: int) -> Array:
     """Numbers strictly between 0 and 1, by the finaliser of Appleby's MurmurHash3."""
     bits = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-    bits = bits * np.uint32(0x9E3779B9) + _mixed(
-        seed + _mixed(jnp.asarray(stream).astype(jnp.uint32))
-    )
+    start = _mixed(seed + _mixed(jnp.asarray(stream).astype(jnp.uint32)))
+    bits = bits * np.uint32(0x9E3779B9) + start
     return ((_mixed(bits) >> 9).astype(jnp.float32) + 0.5) / 2**23
 
 
@@ -89,16 +89,16 @@ class Leads:
     def totals(self, weights: Array) -> Array:
         """(rivals, m) leads of one vote."""
         if self.table.ndim == 3:
-            return exact_product(self.table, weights)
-        return jax.lax.map(lambda rival: exact_product(self.over(rival), weights), self._rivals)
+            return dot(self.table, weights)
+        return jax.lax.map(lambda rival: dot(self.over(rival), weights), self._rivals)
 
     def error_rates(self, weights: Array) -> Array:
         """The fraction of rows on which each of the (votes, M) weights errs."""
 
         def lower(least: Array, rival: Array) -> tuple[Array, None]:
-            return jnp.minimum(least, exact_product(self.over(rival), weights.T)), None
+            return jnp.minimum(least, dot(self.over(rival), weights.T)), None
 
-        least = exact_product(self.over(self._rivals[0]), weights.T)
+        least = dot(self.over(self._rivals[0]), weights.T)
         if self.n_rivals > 1:
             least, _ = jax.lax.scan(lower, least, self._rivals[1:])
         return self.row_weights @ (least <= TIE).astype(jnp.float32)
@@ -149,11 +149,6 @@ def leads_of(data: LabelledOutputs) -> Leads:
 
 def searchable(prior: Array) -> Array:
     return jnp.where(prior > 0, jnp.maximum(prior, LEAST_MASS), 0).astype(jnp.float32)
-
-
-def exact_product(left: Array, right: Array) -> Array:
-    """A product in which whole numbers stay whole, on accelerators too."""
-    return jnp.matmul(left, right, precision="highest")
 
 
 def _from_choices(choices: Array, rival: Array) -> Array:

@@ -158,10 +158,8 @@ class HostSearch:
             errors = votes.voter_errors(rows)
             unseen = np.ones_like(errors) if votes.heldout is None else votes.heldout[rows]
             each = None if votes.row_weights is None else votes.row_weights[rows]
-            return {
-                "errors": weighted_sum(errors & unseen, each),
-                "rows": weighted_sum(unseen, each),
-            }
+            rates = {"errors": errors & unseen, "rows": unseen}
+            return {name: weighted_sum(values, each) for name, values in rates.items()}
 
         sums = tally(votes, count, self.counted)
         levels = np.maximum(self.claim.shares["single_voter"] * prior, 1e-100)

@@ -39,9 +39,8 @@ class GaussianModels(NamedTuple):
         shape = _checked_shape(self.columns, self.biases, features)
         checks.shape("means", self.means, shape)
         checks.shape("covariances", self.covariances, (*shape, shape[-1]))
-        ratios = _gaussian_ratios(
-            jnp.asarray(self.columns), *alike(features, *map(floating, self[1:]))
-        )
+        terms = alike(features, *map(floating, self[1:]))
+        ratios = _gaussian_ratios(jnp.asarray(self.columns), *terms)
         rule = "be finite, from finite means and biases and positive definite covariances"
         return checks.where_valid("discriminants", ratios, lambda x: abs(x) < np.inf, rule)
 
@@ -65,9 +64,8 @@ class NaiveBayesModels(NamedTuple):
         features = checked_codes(features, ratios.shape[-1])
         shape = _checked_shape(self.columns, self.biases, features)
         checks.shape("probabilities", self.probabilities, (*shape, ratios.shape[-1]))
-        return _summed_ratios(
-            jnp.asarray(self.columns), *alike(features, ratios, floating(self.biases))
-        )
+        terms = alike(features, ratios, floating(self.biases))
+        return _summed_ratios(jnp.asarray(self.columns), *terms)
 
     @property
     def limit(self) -> Array:
@@ -111,21 +109,16 @@ def bounded_outputs(
     checks.rank("limit", limit)
     limit = checks.positive("limit", limit)
     values = checks.where_valid("discriminants", discriminants, lambda x: x == x, "not be NaN")
-    limit = limit.astype(values.dtype)
+    ratios = values / limit.astype(values.dtype)
     if not clip:
         rule = "be bounded by the stated limit (pass clip=True if they are unbounded)"
-        excess = checks.where_valid("discriminants / limit", values / limit, _within_one, rule)
-        values = jnp.where(jnp.isnan(excess), jnp.nan, values)
-    return jnp.clip(values / limit, -1, 1)
+        return checks.where_valid("discriminants / limit", ratios, lambda x: abs(x) <= 1, rule)
+    return jnp.clip(ratios, -1, 1)
 
 
 def checked_codes(features: ArrayLike, n_values: int) -> Array:
     checks.rank("features", features, "rows", "columns")
     return checks.indices("features", features, n_values)
-
-
-def _within_one(x: Array) -> Array:
-    return abs(x) <= 1
 
 
 def _checked_shape(columns: Array, biases: Array, features: Array) -> tuple[int, int, int]:
@@ -204,9 +197,8 @@ def gaussian_models(
     [[-1.0, -1.0], [1.0, 1.0]]
     """
     features = checks.features(features)
-    return _fit_gaussians(
-        features, *_resample(key, features, labels, n_voters, n_columns), diagonal
-    )
+    drawn = _resample(key, features, labels, n_voters, n_columns)
+    return _fit_gaussians(features, *drawn, diagonal)
 
 
 def naive_bayes_models(
