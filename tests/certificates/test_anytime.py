@@ -45,10 +45,10 @@ def test_a_fixed_vote_gets_the_kl_form_with_zeta():
 
 
 def test_the_path_seldom_falls_below_the_truth_and_clopper_pearson_often_does():
-    losses = np.random.default_rng(0).random((300, 2000)) < 0.1
+    losses = np.random.default_rng(0).random((600, 2000)) < 0.1
     errors, rows = losses.cumsum(1), np.arange(1, 2001)
-    assert np.mean(jax.vmap(ab.running_bound)(losses).min(1) < 0.1) < 0.03
-    assert np.mean((stats.binom.cdf(errors, rows, 0.1) < 0.05).any(1)) > 0.25
+    assert np.mean(jax.vmap(ab.running_bound)(losses).min(1) < 0.1) <= 0.05  # About 0.01.
+    assert np.mean((errors < stats.binom.ppf(0.05, rows, 0.1)).any(1)) > 0.2  # About 0.31.
 
 
 def test_no_share_depends_on_the_number_of_rows():

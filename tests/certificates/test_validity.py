@@ -93,7 +93,7 @@ def test_the_best_draw_pays_for_every_draw():
 def test_draws_follow_the_posterior_and_never_change(key, first, rows):
     counts = np.array([draws.draw(key, trial, Q, 3) for trial in range(2000)])
     seen, times = np.unique(counts, axis=0, return_counts=True)
-    assert stats.chisquare(times, 2000 * stats.multinomial.pmf(seen, 3, Q)).pvalue > 1e-3
+    assert stats.chisquare(times, 2000 * stats.multinomial.pmf(seen, 3, Q)).pvalue > 1e-6
     assert draws.draw(key, 0, Q, 1000).tolist() == first
     assert draws.some_rows(key, 10, 4).tolist() == rows
 

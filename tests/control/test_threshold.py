@@ -86,7 +86,7 @@ def test_repeating_rows_within_their_groups_changes_nothing():
 @pytest.mark.parametrize("name", procedures.PROCEDURES)
 def test_a_target_just_under_every_true_error_is_seldom_claimed(name):
     rng = np.random.default_rng(0)
-    wrong = rng.binomial(20, 0.2, (600, 100))[:, ::-1].cumsum(1)[:, ::-1]
+    wrong = rng.binomial(20, 0.2, (3000, 100))[:, ::-1].cumsum(1)[:, ::-1]
     p_values = procedures.row_p_values(wrong, 20 * np.arange(100, 0, -1) - wrong, 0.2)
     assert 0 < np.mean([procedures.PROCEDURES[name](p, 0.1).any() for p in p_values]) <= 0.1
     assert (p_values <= 0.1).any(1).mean() > 0.3  # With no share for each threshold.
@@ -107,16 +107,17 @@ def test_the_fraction_answered_holds_over_100_thresholds_at_once():
 def test_coverage(size):
     """At a lead τ the true error is (1 − τ)/4, and the fraction answered is 1 − τ."""
     runs = []
-    for seed in range(40):
+    for seed in range(200):
         outputs, labels, votes = calibrated(500, seed)
         if size:
             rows = np.arange(500 * size) // size
             votes = ab.real_votes(outputs[rows, None], labels[rows], positive="yes", groups=rows)
         runs.append(ab.find_threshold(votes, 0.22, delta=0.1, procedure="fallback"))
     found = [cert for cert in runs if cert.risk.lead is not None]
-    assert len(found) > 10
-    assert sum((1 - cert.risk.lead) / 4 > 0.22 for cert in found) <= 4
-    assert sum(1 - cert.risk.lead < cert.answered for cert in found) <= 4
+    assert len(found) > 100
+    # About 11 fail. At the full δ there would be 20, and 30 is 2.4 deviations above that.
+    assert sum((1 - cert.risk.lead) / 4 > 0.22 for cert in found) <= 30
+    assert sum(1 - cert.risk.lead < cert.answered for cert in found) <= 20
 
 
 def test_ties_are_wrong_and_leads_on_a_threshold_are_selected():

@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import avgbound_jax as ab
 import baselines
@@ -28,9 +29,13 @@ def test_the_table_of_given_votes(shared, tmp_path, monkeypatch):
 
 def test_coverage_against_known_true_errors():
     right = coverage_rate.population()
-    everyone = ab.hard_votes(right, np.ones(len(right), bool))
-    rng = np.random.default_rng(0)
-    samples = (ab.hard_votes(rng.choice(right, 200), np.ones(200, bool)) for _ in range(400))
-    true_error = everyone.error()
-    failures = np.mean([ab.certify(votes, delta=0.3).bound < true_error for votes in samples])
-    assert 0.2 < failures < 0.35
+    true_error = ab.hard_votes(right, np.ones(len(right), bool)).error()
+    errs = right.mean(1) <= 0.5
+
+    def fails(n_errors):
+        sample = np.vstack([right[errs][:n_errors], right[~errs][: 200 - n_errors]])
+        return ab.certify(ab.hard_votes(sample, np.ones(200, bool)), delta=0.3).bound < true_error
+
+    # The bound depends on the number of errors alone, so its chance of failing is an exact sum.
+    failing = [count for count in range(201) if fails(count)]
+    assert 0.24 < stats.binom.pmf(failing, 200, true_error).sum() <= 0.3

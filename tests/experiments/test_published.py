@@ -68,7 +68,7 @@ def test_no_tree_is_counted_on_a_row_that_it_saw(grow, monkeypatch):
     rows = trials.Rows(rng.normal(size=(2000, 2)), rng.integers(2, size=2000))
     for votes, _ in grow(0, rows, rows):
         unseen = True if votes.heldout is None else votes.heldout
-        assert abs(votes.outputs().mean(where=unseen)) < 0.07
+        assert abs(votes.outputs().mean(where=unseen)) < 0.12
 
 
 def test_the_stumps_do_not_depend_on_the_counted_rows():

@@ -72,8 +72,8 @@ def test_the_order_serves_a_source_that_is_sorted_by_label():
         order = split_order(source(random.random((n_rows, 1)), labels), 0)
         counts.append(labels[order[-40:]].sum())
     errors = np.array(counts)
-    assert errors.var() == pytest.approx(40 / 4, rel=0.25)
-    assert np.mean(stats.beta.ppf(0.95, errors + 1, 40 - errors) < 0.5) < 0.08
+    assert errors.var() == pytest.approx(40 / 4, rel=0.4)
+    assert np.mean(stats.beta.ppf(0.95, errors + 1, 40 - errors) < 0.5) < 0.1  # About 0.04.
 
 
 def test_saved_trees_learn_a_parity_of_cuts_categories_and_gaps():

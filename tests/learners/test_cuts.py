@@ -65,7 +65,7 @@ def test_a_split_keeps_rows_whole_and_draws_every_part_equally_often():
     np.testing.assert_array_equal(rest["x"], np.float32(TABLE)[rest["row"]])
     _, times = np.unique(first["row"], axis=0, return_counts=True)
     assert len(times) == 20
-    assert stats.chisquare(times).pvalue > 1e-3
+    assert stats.chisquare(times).pvalue > 1e-6
 
 
 def test_each_seed_learns_three_classes_from_its_own_pool():

@@ -11,8 +11,8 @@ import avgbound_jax as ab
 pytestmark = pytest.mark.usefixtures("strict")
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
-LABELS = np.where(RNG.random(4000) < 0.25, 1, -1)
-NORMAL = RNG.normal(size=(4000, 3)) @ [[1, 0.5, 0], [0, 1, 0], [0, 0, 2]] + LABELS[:, None]
+LABELS = np.where(RNG.random(40_000) < 0.25, 1, -1)
+NORMAL = RNG.normal(size=(40_000, 3)) @ [[1, 0.5, 0], [0, 1, 0], [0, 0, 2]] + LABELS[:, None]
 CODES = RNG.binomial(2, np.where(LABELS[:, None] > 0, [0.8, 0.5, 0.3], 0.3))
 
 
@@ -34,7 +34,7 @@ def test_gaussian_discriminants_are_log_likelihood_ratios(diagonal, x64):
 
 def test_constant_features_and_an_absent_class_stay_finite(x64):
     features = NORMAL * [1, 0, 0]
-    models = ab.gaussian_models(KEY, features, np.ones(4000), 6, n_columns=2)
+    models = ab.gaussian_models(KEY, features, np.ones(40_000), 6, n_columns=2)
     assert np.isfinite(models.discriminants(NORMAL[:5])).all()
 
 

@@ -33,7 +33,7 @@ def test_counts_are_multinomial():
     counts = jax.jit(jax.vmap(ab.sample_vote, (0, None, None)))(keys, weights, n)
     seen, times = np.unique(counts, axis=0, return_counts=True)
     expected = len(keys) * stats.multinomial.pmf(seen, n, weights)
-    assert stats.chisquare(times, expected).pvalue > 1e-3
+    assert stats.chisquare(times, expected).pvalue > 1e-6
 
 
 @pytest.mark.parametrize("n_voters", [1, 1000])

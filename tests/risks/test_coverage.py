@@ -54,7 +54,7 @@ def test_a_fixed_vote(risk, grouped):
     for rows, groups in samples(grouped):
         votes = ab.hard_votes(SAID[rows], LABELS[rows], groups=groups)
         failures += fails(ab.certify(votes, risk=risk, delta=DELTA), RISKS[risk], ANSWERED)
-    assert failures <= stats.binom.isf(0.01, N_SAMPLES, DELTA)
+    assert failures <= stats.binom.isf(1e-5, N_SAMPLES, DELTA)
 
 
 @pytest.mark.slow

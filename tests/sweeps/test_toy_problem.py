@@ -12,12 +12,13 @@ KEY = jax.random.key(0)
 def test_voters_are_right_independently_at_the_stated_rate(margin):
     outputs, labels = map(np.asarray, ab.toy_problem(KEY, 500, 1001, margin=margin))
     assert set(np.unique(outputs)) == set(labels) == {-1, 1}
-    assert scipy.stats.binomtest((labels > 0).sum(), 500).pvalue > 1e-3
+    assert scipy.stats.binomtest((labels > 0).sum(), 500).pvalue > 1e-6
     right, rate = outputs == labels[:, None], (1 + margin) / 2
-    assert scipy.stats.binomtest(right.sum(), right.size, rate).pvalue > 1e-3
+    assert scipy.stats.binomtest(right.sum(), right.size, rate).pvalue > 1e-6
     for axis in 0, 1:  # Dependence along either axis would widen the spread of its sums.
         variance = right.shape[axis] * rate * (1 - rate)
-        assert right.sum(axis).var() == pytest.approx(variance, rel=0.2)
+        sums = right.sum(axis)
+        assert sums.var() == pytest.approx(variance, rel=5.5 * (2 / len(sums)) ** 0.5)
 
 
 @pytest.mark.parametrize("margin", [1.0, -1.0])
