@@ -36,6 +36,16 @@ def column_names(table: Any) -> tuple[str, ...] | None:
     return names
 
 
+def index_levels(table: Any) -> dict[str, Any]:
+    """The levels of a pandas index by name, unless it only tells the rows apart."""
+    if not hasattr(table, "iloc") or (table.index.is_unique and table.index.nlevels == 1):
+        return {}
+    return {
+        f"index {level}" if name is None else str(name): table.index.get_level_values(level)
+        for level, name in enumerate(table.index.names)
+    }
+
+
 def split(table: Any, names: Sequence[str] | None = None, width: int = 0) -> list[Any]:
     """The columns of `table`: by `names` if it has names too, else `width` of them by position."""
     found = column_names(table)

@@ -1,14 +1,15 @@
 """The one list of doubts: what counted rows can show that would void a certificate.
 
-Every call that counts rows runs each doubt that its input allows. Copies raise the bound, and any
-other doubt stops the call with its cause and a remedy. A doubt may look at every row, since a
-refusal is always safe. The caller can waive a doubt by name, which the certificate then records.
+Every call that counts rows gives `run_doubts` each check that its input allows. Copies raise the
+bound, and any other doubt stops the call with its cause and a remedy. A doubt may look at every
+row, since a refusal is always safe. The caller can waive a doubt by name, which the certificate
+then records.
 
 A doubt, a cell that cannot be read and a note on a column all take their remedy from one table.
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 FrontEnd = Literal["function", "estimator", "command"]
@@ -40,9 +41,11 @@ class Remedy(NamedTuple):
 
 _REMEDIES = {
     "repeated_ids": Remedy(
-        'hold out whole groups, and certify them with rows="unseen" and groups=X[{column!r}]',
-        "count each group once with fit(X, y, groups={column!r})",
-        "count each group once with --group {column!r}",
+        "count each group once by passing it as groups=, for voters that saw none of the groups",
+        "count each group once with fit(X, y, groups={column!r}), or if it is a category that new "
+        "rows will share, name it in `keep`",
+        "count each group once with --group {column!r}, or if it is a category that new rows will "
+        "share, fit with --categorical {column!r}",
     ),
     "copies": Remedy("give the votes in one piece, where copies raise the bound, or give groups"),
     "row_counter": Remedy(
@@ -68,6 +71,11 @@ _REMEDIES = {
         "start from zeros or random weights, or certify the trained network with certify_trained"
     ),
     # The rest are for the cells and the columns of a table.
+    "label": Remedy(
+        "drop that column, or name it in `keep` if it will be known for new rows too",
+        command="pass --ignore {column!r}, or --keep {column!r} if it will be known for new rows "
+        "too",
+    ),
     "keep": Remedy("(`keep` keeps it)", command="(--keep keeps it)"),
     "type": Remedy(
         estimator='correct it, or fit on a DataFrame with the column as astype("category")',
@@ -114,9 +122,41 @@ class DoubtError(ValueError):
 
     def __str__(self) -> str:
         name, finding, column, front = self.args
-        advice = Note(name, finding).worded(front, column)
+        topic = "label" if name == "leaks" and column is not None else name
+        advice = Note(topic, finding).worded(front, column)
         waiver = f"--waive {name}" if front == "command" else f'waive="{name}"'
         return f"{advice}. If you know that {DOUBTS[name]}, pass {waiver}"
+
+
+class Finding(NamedTuple):
+    """What a check saw that would void a certificate, and in which `column`, if in one."""
+
+    text: str
+    column: str | None = None
+
+
+Check = Iterator[Finding | str]
+"""A generator of findings, and of caveats on what it could not look at."""
+
+
+def run_doubts(
+    waive: str | Iterable[str], keep: Collection[str] = (), **checks: Check
+) -> tuple[tuple[str, ...], list[str]]:
+    """Runs the `checks`, each under its doubt's name, and returns the waivers and the caveats.
+
+    A check that is waived never starts. A finding raises `DoubtError`, unless it is about a column
+    that the user asked to `keep`, which counts as a waiver.
+    """
+    waived, caveats = [*waivers(waive)], list[str]()
+    for name in [name for name in waivers(checks) if name not in waived]:
+        for found in checks[name]:
+            if isinstance(found, str):
+                caveats.append(found)
+            elif found.column in keep:
+                waived.append(name)
+            else:
+                raise DoubtError(name, *found)
+    return waivers(waived), list(dict.fromkeys(caveats))
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from avgbound_jax._doubts import waivers
+from avgbound_jax._doubts import run_doubts, waivers
 from avgbound_jax._types import Floats
 from avgbound_jax.bounds.shares import require_anytime
 from avgbound_jax.certificates import assess, inputs
@@ -30,11 +30,7 @@ from avgbound_jax.certificates.votes.ballots import (
 )
 from avgbound_jax.certificates.votes.doubts import Waive, screen, screen_batches
 from avgbound_jax.certificates.votes.units import copied_rows, require_ungrouped, some_columns
-from avgbound_jax.certificates.votes.unlabelled import (
-    require_other_rows,
-    unlabelled_votes,
-    without_rows,
-)
+from avgbound_jax.certificates.votes.unlabelled import reused_votes, unlabelled_votes, without_rows
 from avgbound_jax.risks import ERROR, Rate, Risk, asked_risks, require_error_rate
 
 
@@ -227,7 +223,7 @@ def _with_unlabelled(claim: Claim, votes: Votes, unlabelled: Votes) -> Claim:
     """Adds a stand-in: the vote that `learn` would fit as its prior on the spent rows."""
     from avgbound_jax.certificates.search.sample import learned_prior  # It loads JAX.
 
-    require_other_rows(unlabelled, votes)
+    run_doubts(votes.screened.waived, reused_rows=reused_votes(unlabelled, votes))
     rows = StandInRows.draw(votes.n_rows, some_columns(votes))
     stand_in = learned_prior(votes, rows.spent, claim.prior, np.random.default_rng(0))
     claim = dataclasses.replace(claim, plan="certify_unlabelled")

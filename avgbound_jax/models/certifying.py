@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from avgbound_jax._doubts import waivers
+from avgbound_jax._doubts import Check, run_doubts, waivers
 from avgbound_jax.certificates import inputs
 from avgbound_jax.certificates.inputs import distinct, encode, groups_for, same_rows
 from avgbound_jax.certificates.votes import units as copies
-from avgbound_jax.certificates.votes.ballots import Screened, Votes
+from avgbound_jax.certificates.votes.ballots import ALL_ROWS, Screened, Votes
 from avgbound_jax.models.ensemble import aligned, index_columns, is_a, table_columns
-from avgbound_jax.models.independence import check_row_wise, check_unseen
+from avgbound_jax.models.independence import leaks, row_mixing
 from avgbound_jax.models.opaque import DeepEnsemble, predicted_votes, predictions, probability_votes
 from avgbound_jax.models.voters import (
     EnsembleRows,
@@ -80,52 +80,67 @@ def checked_rows(
             raise ValueError(f'a DeepEnsemble needs rows="unseen": {cause}')
         return dataclasses.replace(stack_rows(model, X, labels), screened=Screened((*waived,))), []
     reads = functools.partial(screening.changes_output, functools.partial(predictions, model), X)
+    mixing = row_mixing(model, unlabelled if rows == "training" else X)
     if rows == "out_of_bag":
         bagged = out_of_bag_rows(model, X, labels)
-        screened, notes = screen_rows(X, labels, waived, None, reads)
+        screened, notes = screen_rows(X, labels, waived, None, reads, row_mixing=mixing)
         bagged = dataclasses.replace(
             bagged, screened=screened._replace(twins=copies.all_seen(screened.twins))
         )
-        return bagged, notes + check_row_wise(model, X, waived)
+        return bagged, notes
     votes = predicted_votes(model, X, labels)  # It checks the labels against the model's classes.
-    screened, notes = screen_rows(X, labels, waived, groups, reads)
     if rows == "training":
         from avgbound_jax.models.refit import fit_stand_in  # It loads scikit-learn.
 
+        screened, notes = screen_rows(X, labels, waived, None, reads)
         pair = fit_stand_in(model, X, labels, unlabelled, refit, screened)
-        return pair, notes + check_row_wise(model, unlabelled, waived)
-    notes += check_row_wise(model, X, waived)
+        return pair, notes + run_doubts(waived, row_mixing=mixing)[1]
+    errors, seen = votes.voter_errors(ALL_ROWS)[:, 0], leaks(model, X, labels)
+    screened, notes = screen_rows(
+        X, labels, waived, groups, reads, errors, row_mixing=mixing, leaks=seen
+    )
     if goal.needs_leads:
         votes = probability_votes(model, X, labels)
     if is_a(model, "xgboost", "Booster") and not is_a(X, "xgboost", "DMatrix"):
         notes += ["Only NaN was read as missing; pass a DMatrix if the Booster expects otherwise."]
-    notes += [] if "leaks" in waived else check_unseen(model, X, labels)
     return dataclasses.replace(votes, screened=screened), notes
 
 
 def screen_rows(
-    X: Any, labels: NDArray[Any], waived: Sequence[str], groups: Any, reads: Callable[[int], bool]
+    X: Any,
+    labels: NDArray[Any],
+    waived: Sequence[str],
+    groups: Any,
+    reads: Callable[[int], bool],
+    errors: NDArray[Any] | None = None,
+    **checks: Check,
 ) -> tuple[Screened, list[str]]:
-    """What the doubts about a table make of X, and a note if it cannot be read as one.
+    """What the doubts about a table and the further `checks` make of X, and their caveats.
 
-    `reads` says whether the model's output depends on the column at a place.
+    `reads` says whether the model's output depends on the column at a place, and `errors` on which
+    rows it errs.
     """
     try:
         columns = table_columns(X)
     except (TypeError, ValueError):  # A model may take any object at all.
         columns = []
     if not columns or len(columns[0].codes) != len(labels):
-        return Screened((*waived,)), ["X is no table, so it was not checked for ids or copies."]
-    codes = encode(labels, tuple(distinct("y", labels))).astype(np.int64)
-    units = None if groups is None else groups_for(groups, len(labels))
-    waived = screening.check_ids([*columns, *index_columns(X)], waived, units, labels=codes)
+        notes = ["X is no table, so it was not checked for ids or copies."]
+        return Screened((*waived,)), notes + run_doubts(waived, (), **checks)[1]
 
     def is_read(column: Column) -> bool:
         names = [each.name for each in columns]
-        place = names.index(column.name) if is_frame(X) else int(column.name.split()[-1])
-        return reads(place)
+        return reads(names.index(column.name) if is_frame(X) else int(column.name.split()[-1]))
 
-    return screening.screen_table(columns, codes, waived=waived, groups=units, is_read=is_read), []
+    codes = encode(labels, tuple(distinct("y", labels))).astype(np.int64)
+    units = None if groups is None else groups_for(groups, len(labels))
+    survey = screening.Survey(columns, codes, units, index_columns(X))
+    checks |= {
+        "repeated_ids": survey.repeated_ids(errors),
+        "row_counter": survey.row_counter(is_read),
+    }
+    waived, notes = run_doubts(waived, (), **checks)
+    return survey.screened(waived), notes
 
 
 def certify_model(

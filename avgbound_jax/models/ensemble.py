@@ -9,7 +9,7 @@ import scipy.sparse
 import xxhash
 from numpy.typing import NDArray
 
-from avgbound_jax._arrays import is_frame
+from avgbound_jax._arrays import index_levels, is_frame
 from avgbound_jax._types import Floats, Mask
 from avgbound_jax.certificates.inputs import encode, same_rows
 from avgbound_jax.certificates.votes.ballots import Votes
@@ -67,6 +67,7 @@ def table_columns(X: Any) -> list[Column]:
         rows: Any = (at.tobytes() + data.tobytes() for at, data in zip(*parts, strict=True))
     else:
         X = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)
+        X = X.astype(np.float32) if "float" in X.dtype.name and X.dtype.kind == "V" else X
         X = X.reshape(len(X), -1)
         rows = (
             repr(r.tolist()).encode() if X.dtype.kind not in "biuf" else (r + 0.0).tobytes()
@@ -84,13 +85,8 @@ def table_columns(X: Any) -> list[Column]:
 
 
 def index_columns(X: Any) -> list[Column]:
-    """The named levels of a DataFrame's index, where an id may be."""
-    levels = X.index.names if hasattr(X, "iloc") else ()
-    return [
-        column_of(str(name), X.index.get_level_values(level))
-        for level, name in enumerate(levels)
-        if name is not None
-    ]
+    """The levels of a pandas index, where an id may be."""
+    return [column_of(name, level) for name, level in index_levels(X).items()]
 
 
 Codes = NDArray[np.integer]  # Classes, as positions in `Ensemble.classes`.

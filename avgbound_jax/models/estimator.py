@@ -26,7 +26,7 @@ from avgbound_jax.certificates.votes.ballots import Votes
 from avgbound_jax.models.ensemble import aligned, index_columns
 from avgbound_jax.models.pool import build_estimators, classifiers_in
 from avgbound_jax.tables import features
-from avgbound_jax.tables.columns import CellError, Source, column_of, columns_of
+from avgbound_jax.tables.columns import CellError, Column, Source, column_of, columns_of
 from avgbound_jax.tables.fitting import builders
 from avgbound_jax.tables.fitting.builders import count_votes, in_blocks
 from avgbound_jax.tables.fitting.goal import ABSTAINS, Goal, class_totals
@@ -60,8 +60,8 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
         prior_fraction: likewise.
         random_state: seeds the voters and `learn`, and with a digest of the rows the split. None
             draws a seed from NumPy's global generator.
-        keep: the names of columns to use although they look like ids or row numbers. An array's
-            are "column 0", "column 1" and so on.
+        keep: the names of columns to use although they look like ids, row numbers or the label.
+            An array's are "column 0", "column 1" and so on.
         risk: one of `avgbound_jax.risks` or a list of them, to certify and aim at in place of the
             error rate. A balanced error that lists no classes takes those of the spent rows.
         target: a rate at or below which to keep the selective error, or the `false_discovery` that
@@ -136,7 +136,10 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
             ValueError: if no threshold guarantees the `target`. The classifier is then unfitted.
         """
         self.__dict__.pop("certificate_", None)
-        labels = validate_data(self, y=aligned(X, y))
+        labels, indices = (
+            validate_data(self, y=aligned(X, y)),
+            [*index_columns(y), *index_columns(X)],
+        )
         X = self._validated(X, reset=True)
         check_consistent_length(X, labels)
         check_classification_targets(labels)
@@ -149,8 +152,8 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
             columns=[column for column in columns if column.name != group_name],
             label=column_of("label", codes),
             classes_of=lambda rows: _seen_first(np.unique(labels[rows]), labels),
-            keep=self._kept(),
-            ignored=index_columns(X),
+            keep=self._kept(indices),
+            ignored=indices,
             raw=X if callable(plan.pool) else None,
             groups=self._groups,
             named=lambda seen: _all_classes(seen, self.classes_).tolist(),
@@ -287,9 +290,9 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
             seed=seed,
         )
 
-    def _kept(self) -> set[str]:
+    def _kept(self, indices: Sequence[Column]) -> set[str]:
         keep = {self.keep} if isinstance(self.keep, str) else set(map(str, self.keep))
-        if unknown := keep - set(self._names):
+        if unknown := keep - {*self._names, *(level.name for level in indices)}:
             raise ValueError(f"keep names columns that X lacks: {sorted(unknown)}")
         return keep
 

@@ -1,4 +1,4 @@
-"""Refuses a model that saw the counted rows, or whose output for a row depends on other rows.
+"""Finds a model that saw the counted rows, or whose output for a row depends on other rows.
 
 A model that mixes rows has errors that are not independent, so no bound holds. The check for it
 replaces every second row and compares the outputs for the rest. The table keeps its shape and each
@@ -7,7 +7,7 @@ row its place, so that the rounding stays the same.
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from avgbound_jax._arrays import take_rows
-from avgbound_jax._doubts import DoubtError
+from avgbound_jax._doubts import Check, Finding
 from avgbound_jax._types import Integers, Mask
+from avgbound_jax.certificates.votes import units
 from avgbound_jax.models.committees import (
     Voting,
     is_transformer,
@@ -29,10 +30,12 @@ from avgbound_jax.models.opaque import predictions
 
 _FALSE_ALARM_RATE = 1e-6
 _MIN_DISTINCT_VALUES = 20
+_STORES = ("_fit_X", "support_vectors_", "X_train_", "X_fit_", "X_")
+_MAX_MEMBERS = 10
 
 
-def check_unseen(model: Any, X: Any, labels: NDArray[Any]) -> list[str]:
-    """Raises `ValueError` if the model saw these rows, and returns a note if it cannot tell."""
+def leaks(model: Any, X: Any, labels: NDArray[Any]) -> Check:
+    """Finds that the model saw these rows, or gives a caveat if it cannot tell."""
     tests: list[LeakTest] = []
     cause = ""
     try:
@@ -41,11 +44,10 @@ def check_unseen(model: Any, X: Any, labels: NDArray[Any]) -> list[str]:
         cause = str(error) if isinstance(error, NotAVoteError) else f"opening it gave {error!r}"
     name = type(model).__name__
     if alarms := [test for test in tests if test.p_value < _FALSE_ALARM_RATE]:
-        raise DoubtError("leaks", f"this {name} saw these rows in training ({alarms[0].finding})")
-    if tests and not cause:
-        return []
-    cause = cause or "no leak test applies to it"
-    return [f"This {name} was not checked for training rows: {cause}."]
+        yield Finding(f"this {name} saw these rows in training ({alarms[0].finding})")
+    elif cause or not tests:
+        cause = cause or "no leak test applies to it"
+        yield f"This {name} was not checked for training rows: {cause}."
 
 
 def leak_tests(model: Any, X: Any, labels: NDArray[Any]) -> Iterator[LeakTest]:
@@ -54,6 +56,8 @@ def leak_tests(model: Any, X: Any, labels: NDArray[Any]) -> Iterator[LeakTest]:
     for step, rows in zip(steps, received, strict=True):
         if was_fitted_on(step, rows):
             yield LeakTest(0.0, "its StandardScaler holds their means and variances")
+        yield from _stored_row_tests(step, rows)
+    yield from _stored_row_tests(classifier, X)
     ensemble = open_ensemble(classifier)
     if isinstance(ensemble, Voting):
         for member in classifier.estimators_:
@@ -61,6 +65,55 @@ def leak_tests(model: Any, X: Any, labels: NDArray[Any]) -> Iterator[LeakTest]:
                 yield from leak_tests(member, X, ensemble.codes(labels))
     elif ensemble:
         yield from ensemble.leak_tests(X, ensemble.codes(labels))
+    if not isinstance(ensemble, Voting):
+        for member in _members(classifier):
+            yield from _member_tests(member, X)
+
+
+def _members(model: Any) -> list[Any]:
+    """The first fitted parts of a model that wraps others, such as a calibrated one."""
+    parts = [fold.estimator for fold in getattr(model, "calibrated_classifiers_", ())]
+    parts.extend(getattr(model, "estimators_", ()))
+    parts += [getattr(model, name, None) for name in ("estimator_", "base_estimator_")]
+    width = getattr(model, "n_features_in_", None)
+    return [part for part in parts if getattr(part, "n_features_in_", -1) == width][:_MAX_MEMBERS]
+
+
+def _member_tests(member: Any, X: Any) -> Iterator[LeakTest]:
+    steps, classifier = unwrap(member)
+    *_, X = step_inputs(steps, X)
+    yield from _stored_row_tests(classifier, X)
+    for inner in _members(classifier):
+        yield from _member_tests(inner, X)
+
+
+def _stored_row_tests(model: Any, X: Any) -> Iterator[LeakTest]:
+    """Whether the rows that a k-NN, an SVC or the like stores are these, beyond chance."""
+    for name in _STORES:
+        stored = getattr(model, name, None)
+        if np.ndim(stored) != 2 or not (n_stored := stored.shape[0]):
+            continue
+        hashes = np.concatenate([_hashes(stored), _hashes(X)])
+        theirs, ours = np.split(np.unique(hashes, return_inverse=True)[1], [n_stored])
+        n_shared, n_repeats = np.isin(ours, theirs).sum(), len(ours) - len(np.unique(ours))
+        # Support vectors are chosen, so their number does not say how many fresh rows would match.
+        are_chosen = name == "support_vectors_"
+        chance = units.chance_of_sharing(theirs, ours, 0.5 if are_chosen else None)
+        if are_chosen and n_shared * len(ours) < 4 * n_repeats * n_stored:
+            chance = 1.0
+        yield LeakTest(chance, f"it stores {n_shared:,} of the {len(ours):,}")
+
+
+def _hashes(X: Any) -> NDArray[np.uint64]:
+    """A hash of each row in float32, so that neither its type nor a last digit matters."""
+    factors = np.random.default_rng(0).integers(2**63, size=np.shape(X)[1], dtype=np.uint64) * 2 + 1
+    if not scipy.sparse.issparse(X):
+        return np.einsum("ij,j->i", (np.asarray(X, np.float32) + 0).view(np.uint32), factors)
+    X = scipy.sparse.csr_array(X, dtype=np.float32)
+    return (
+        scipy.sparse.csr_array(((X.data + 0).view(np.uint32), X.indices, X.indptr), X.shape)
+        @ factors
+    )
 
 
 def was_fitted_on(step: Any, X: Any) -> bool:
@@ -83,22 +136,18 @@ _STEP_TOLERANCE = 0.01  # In standard deviations. An iterative transform stops f
 _TIE = 1e-6  # A lead in probability that the order of a threaded sum may reverse.
 
 
-def check_row_wise(model: Any, X: Any, waived: Sequence[str] = ()) -> list[str]:
-    """Raises `ValueError` on finding such a dependence, and returns a note if it cannot look."""
-    # A DMatrix or a Pool goes straight to the trees.
-    if hasattr(X, "num_row") or "row_mixing" in waived:
-        return []
+def row_mixing(model: Any, X: Any) -> Check:
+    """Finds such a dependence, or gives a caveat if it cannot look."""
+    if hasattr(X, "num_row"):  # A DMatrix or a Pool goes straight to the trees.
+        return
     try:
-        culprit = next(_dependent_parts(model, X), None)
+        for culprit in _dependent_parts(model, X):
+            yield Finding(
+                f"the output of {culprit} for a row depends on the other rows, so its errors are "
+                "not independent and no bound holds"
+            )
     except Exception as error:  # Any model may come here, and the bound does not need the check.
-        return [f"It is assumed, and was not checked, that each row is treated alone ({error})."]
-    if culprit:
-        raise DoubtError(
-            "row_mixing",
-            f"the output of {culprit} for a row depends on the other rows, so its errors are not "
-            "independent and no bound holds",
-        )
-    return []
+        yield f"It is assumed, and was not checked, that each row is treated alone ({error})."
 
 
 def _dependent_parts(model: Any, X: Any) -> Iterator[str]:
@@ -153,23 +202,20 @@ def _are_ties(model: Any, X: Any, rows: Integers) -> bool:
     return bool((chances[:, -1] - chances[:, -2] <= _TIE).all())
 
 
-def check_frozen(model: Any, table: Any, labels: np.ndarray) -> list[str]:
-    """Refuses a frozen part that may have learned from these rows, and returns notes on the rest.
+def frozen_leaks(model: Any, table: Any, labels: np.ndarray) -> Check:
+    """Finds a frozen part that may have learned from these rows.
 
-    A frozen classifier passes only if its leak tests can be run. A frozen transformer gets a note.
+    A frozen classifier passes only if its leak tests can be run. A frozen transformer gets a
+    caveat.
     """
-    notes = []
     for part in frozen_parts(model):
         name = type(part.estimator).__name__
         if not hasattr(part, "predict") or not hasattr(part, "classes_"):
             if was_fitted_on(part, table):
-                raise DoubtError(
-                    "leaks", f"the frozen {name} holds these rows' means and variances"
-                )
-            notes.append(f"It is assumed that the frozen {name} was not fitted on these rows.")
-        elif unwrap(model)[1] is not unwrap(part)[1] or check_unseen(model, table, labels):
-            raise DoubtError(
-                "leaks",
-                f"the frozen {name} may have been fitted on these rows, and no test can tell",
-            )
-    return notes
+                yield Finding(f"the frozen {name} holds these rows' means and variances")
+            yield f"It is assumed that the frozen {name} was not fitted on these rows."
+            continue
+        is_whole = unwrap(model)[1] is unwrap(part)[1]
+        untested = f"the frozen {name} may have been fitted on these rows, and no test can tell"
+        for found in leaks(model, table, labels) if is_whole else [untested]:
+            yield found if isinstance(found, Finding) else Finding(untested)

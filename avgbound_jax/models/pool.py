@@ -12,10 +12,11 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 
+from avgbound_jax._doubts import Check
 from avgbound_jax._support import progress
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.models.ensemble import settings_of
-from avgbound_jax.models.independence import check_frozen, check_row_wise
+from avgbound_jax.models.independence import frozen_leaks, row_mixing
 from avgbound_jax.tables.columns import Source
 from avgbound_jax.tables.features import Feature, Frame, read_frame
 from avgbound_jax.tables.fitting.builders import Average, Spent
@@ -77,17 +78,15 @@ class EstimatorVote:
         """The (rows, voters, classes) probabilities."""
         return np.stack([member.probabilities(frame) for member in self.members], 1)
 
-    def checked(
-        self, source: Source, features: Sequence[Feature], waived: Sequence[str]
-    ) -> list[str]:
-        """Refuses a member that mixes rows or saw them, and returns notes on what is unchecked."""
-        frame, notes = read_frame(features, source.columns, raw=source.raw), []
+    def checks(self, source: Source, features: Sequence[Feature]) -> dict[str, Check]:
+        """For `run_doubts`: whether a member mixes rows, or saw them."""
+        frame = read_frame(features, source.columns, raw=source.raw)
         labels = np.sort(source.named([*self.classes]))[source.label.as_numbers().astype(int)]
-        for member in self.members:
-            table = member.table(frame)
-            notes += check_row_wise(member.estimator, table, waived)
-            notes += [] if "leaks" in waived else check_frozen(member.estimator, table, labels)
-        return list(dict.fromkeys(notes))
+        fitted = [(member.estimator, member.table(frame)) for member in self.members]
+        return {
+            "row_mixing": (found for pair in fitted for found in row_mixing(*pair)),
+            "leaks": (found for pair in fitted for found in frozen_leaks(*pair, labels)),
+        }
 
 
 def classifiers_in(pool: Any) -> list[Any]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 
 from avgbound_jax._arrays import take_rows
-from avgbound_jax._doubts import DoubtError
+from avgbound_jax._doubts import Check, Finding, run_doubts
 from avgbound_jax.bounds import shares
 from avgbound_jax.certificates.certificate import Certificate
 from avgbound_jax.certificates.given import certify_claim
@@ -18,7 +18,7 @@ from avgbound_jax.certificates.methods.stand_in import StandInRows, with_stand_i
 from avgbound_jax.certificates.replay import digest
 from avgbound_jax.certificates.votes import units
 from avgbound_jax.certificates.votes.ballots import Screened, Votes
-from avgbound_jax.certificates.votes.doubts import check_reuse
+from avgbound_jax.certificates.votes.doubts import reused_rows
 from avgbound_jax.certificates.votes.kinds import hard_votes
 from avgbound_jax.certificates.votes.unlabelled import ENOUGH_VARIETY, unlabelled_votes
 from avgbound_jax.models.ensemble import is_a, table_columns, table_length
@@ -137,15 +137,18 @@ def _screened(labelled: list[Column], unlabelled: list[Column], known: Screened)
     ]
     cells = list(map(screening.comparable, screening.without_ids(both)))
     twins = units.without_seen(units.table_twins(cells, None), np.arange(m, len(cells[0])))
-    if "reused_rows" not in known.waived:
+
+    def reused() -> Check:
         ours, theirs = ([column.cells() for column in side] for side in (labelled, unlabelled))
         is_varied = sum(len(set(column)) for column in ours) >= ENOUGH_VARIETY
         if is_varied and units.columns_digest(ours) == units.columns_digest(theirs):
-            raise DoubtError("reused_rows", "unlabelled holds the rows of X")
-        check_reuse(*np.split(units.row_numbers(cells), [m]))
+            yield Finding("unlabelled holds the rows of X")
+        yield from reused_rows(*np.split(units.row_numbers(cells), [m]))
         if twins is not None and (share := np.mean(twins == units.SEEN)) > 0.5:
-            raise DoubtError("reused_rows", f"{share:.0%} of the unlabelled rows are rows of X")
-    elif twins is not None:
+            yield Finding(f"{share:.0%} of the unlabelled rows are rows of X")
+
+    ids = screening.Survey(both, np.zeros(len(cells[0]), np.int64)).repeated_ids()
+    waived, _ = run_doubts(known.waived, reused_rows=reused(), repeated_ids=ids)
+    if "reused_rows" in waived and twins is not None:
         twins = units.table_twins([column[m:] for column in cells], None)
-    waived = screening.check_ids(both, known.waived, None)
     return Screened(waived, None if "copies" in waived else twins, compared=True)

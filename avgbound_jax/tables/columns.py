@@ -187,6 +187,7 @@ class Source:
         classes_of: gives the classes of some rows, and every row's place among them. Other
             classes take later places.
         keep: the names of columns that are features even if they look like ids.
+        categorical: the names of columns that the user says are categories, and so no ids.
         ignored: columns that are no features, but may show that rows share an id.
         day_first: the order of day and month in dates; None leaves it to the spent rows.
         raw: the table as the caller gave it, if the voters read that.
@@ -200,6 +201,7 @@ class Source:
     label: Column
     classes_of: Callable[[Integers], tuple[Sequence[Any], Integers]]
     keep: Collection[str] = ()
+    categorical: Collection[str] = ()
     ignored: Sequence[Column] = ()
     day_first: bool | None = None
     raw: Any = None

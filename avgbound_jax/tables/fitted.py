@@ -134,25 +134,17 @@ def _source(table: Table, label: int, recipe: Recipe, plan: Plan, options: Table
     groups, ignore = read_groups(table, recipe), [*options.ignore, *filter(None, [recipe.group])]
     # The spent rows decide which of the named columns are ids.
     chosen = layout.input_columns(table, label, ignore, options.keep, lambda column: None)
-    columns, truth = (
-        layout.feature_columns(table, chosen, options.categorical),
-        table.as_column(label),
-    )
-    keep = {table.names[table.column(name)] for name in options.keep}
-    if "leaks" not in options.waive:
-        layout.check_for_label(table, label, chosen, keep)
-    kept = (column.as_categories() for column in columns if column.name in keep)
-    keeps_label = any((keys == truth.as_categories()).all() for keys in kept)
     return Source(
-        columns=columns,
-        label=truth,
+        columns=layout.feature_columns(table, chosen, options.categorical),
+        label=table.as_column(label),
         classes_of=functools.partial(_classes_of, table.take([label]), plan.pool),
-        keep=keep,
-        ignored=table.as_columns(sorted({table.names[table.column(x)] for x in options.ignore})),
+        keep=layout.names_in(table, options.keep),
+        categorical=layout.names_in(table, options.categorical),
+        ignored=layout.other_columns(table, [label, *chosen]),
         day_first=options.day_first,
         groups=groups,
         named=labels,
-        waive=[*options.waive, *["leaks"] * keeps_label],
+        waive=options.waive,
     )
 
 

@@ -111,7 +111,7 @@ def input_columns(
     for place, name in enumerate(table.names):
         is_named = not UNNAMED.fullmatch(_text.fold(name))
         after_a_name |= is_named
-        if place in left_out:
+        if place in left_out or table.declared.get(name) == "id":
             continue
         remark = f"left out column {place + 1}, {name!r}, which"
         if place in kept or (is_named and not (reason := why_not(table.as_column(place)))):
@@ -141,30 +141,18 @@ def feature_columns(
     ]
 
 
-def check_for_label(table: Table, label: int, chosen: Sequence[int], keep: Collection[str]) -> None:
-    """Refuses a column that is the label again, and notes one that matches it one to one."""
-    labels, kept = table.as_column(label).as_categories(), set(map(table.column, keep))
-    n_classes = len(set(labels))
-    if len(labels) < ENOUGH_ROWS or n_classes < 2:
-        return
-    for column in (table.as_column(place) for place in chosen if place not in kept):
-        if len(np.unique(column.codes[:1000])) > 10 * n_classes:
-            continue
-        keys = column.as_categories()
-        if (keys == labels).all():
-            raise copy_error(table, column.name)
-        if len(set(keys)) == len(set(zip(keys, labels, strict=True))) == n_classes:
-            table.notes.append(
-                f"{column.name!r} matches the label one to one: if it is the label in another "
-                "form, the certificate is worthless; --ignore leaves it out"
-            )
+def other_columns(table: Table, used: Collection[int]) -> list[Column]:
+    """The columns that are not `used`, among which an id may be."""
+    return [table.as_column(place) for place in sorted({*range(len(table.names))} - {*used})]
+
+
+def names_in(table: Table, names: Collection[str]) -> set[str]:
+    """The names as the file spells them."""
+    return {table.names[table.column(name)] for name in names}
 
 
 def copy_error(table: Table, name: str) -> ValueError:
-    return table.error(
-        f"column {name!r} copies the label: pass --ignore {name!r}, "
-        f"or --keep {name!r} if it will be known for new rows too"
-    )
+    return table.error(Note("label", f"column {name!r} copies the label").worded("command", name))
 
 
 def note_reading(table: Table, features: Sequence[Feature]) -> None:

@@ -176,15 +176,17 @@ def load_table(
         chosen = layout.input_columns(
             found, column, ignore, keep, functools.partial(_by_name, found)
         )
-        layout.check_for_label(found, column, chosen, keep)
         columns = layout.feature_columns(found, chosen, categorical)
+        codes, classes = read_classes(labels)
+        for copy in screening.Survey(columns, codes[:, 0]).label():
+            if copy.column not in layout.names_in(found, keep):
+                raise layout.copy_error(found, str(copy.column))
         features, names = _feature_matrix(found, columns, day_first)
     except FileError as error:
         error.args = (_in_python(str(error)),)
         raise
     for note in dict.fromkeys(found.notes):
         warnings.warn(f"{path}: {_in_python(note)}", stacklevel=2)
-    codes, classes = read_classes(labels)
     return LabelledTable(features, codes[:, 0].astype(np.int64), tuple(classes), names)
 
 
@@ -196,7 +198,9 @@ def _read(path: Path, dialect: Dialect, label: str | None) -> Table | LabelledTa
         return reading.read()
     text, notes = read_text(path, dialect.encoding)
     if typed.is_libsvm(text) and label in (None, "label"):  # It is a matrix already.
-        features, labels, indices = typed.libsvm_matrix(path, text)
+        features, labels, indices, queries = typed.libsvm_matrix(path, text)
+        if len(queries):
+            warnings.warn(f"{path}: left out qid, which puts the rows in groups", stacklevel=3)
         check_shape(path, 0, len(indices))
         typed.check_matrix(path, len(labels), len(indices))
         dense = features[:, indices.start :].toarray()

@@ -1,35 +1,30 @@
-"""What a table shows about its rows and columns: ids, row counters and copies.
+"""What a table shows about its rows and columns: ids, row counters, the label and copies.
 
-Which columns are features is decided by `why_left_out`, on the spent rows alone. `screen_table`
-runs the doubts, which look at every row, since they only refuse or raise the bound.
+Which columns are features is decided by `why_left_out`, on the spent rows alone. A `Survey` has the
+checks for the doubts, which look at every row, since they only refuse or raise the bound.
 """
 
+import functools
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from avgbound_jax import _text
-from avgbound_jax._doubts import DoubtError, waivers
+from avgbound_jax._doubts import Check, Finding
 from avgbound_jax._types import Floats, Integers
-from avgbound_jax.certificates.votes import units
+from avgbound_jax.certificates.votes import doubts, units
 from avgbound_jax.certificates.votes.ballots import Screened
 from avgbound_jax.tables.columns import Column
 
 # What pandas and readr call a column that had no name.
 UNNAMED = re.compile(r"|unnamed: \d+(\.\d+)?|\.\.\.1")
-_ID = re.compile(r"(?i:(.*[ _.-])?(id|uuid))|.*[a-z]I[dD]")
 _INDEX = re.compile(r"idx|index|level_0|row|row[ _.]?(names?|number)|#")
-# Names that stand for an id if they have many values, and may otherwise be a category's.
-_LIKE_ID = re.compile(
-    r"id[ _.-].*|(.*[ _.-])?(guid|ids|pid|uid|mrn|usubjid)|groups|(id)?(patient|subject|subj|"
-    r"participant|person|user|customer|client|speaker|author|household|family|student|account|"
-    r"session|device|case|record)[ _.-]?(id|no\.?|nr|nbr|num|number|code|key|name|#)?"
-)
-_FEW_IDS = 20
-_DAY = 86_400
-_MOST_PAIRS, _MOST_COLUMNS = 2000, 64  # These are enough to see whether rows cluster.
+_DAY, _UNIX_TIME = 86_400, 1e8
+_SOME_ROWS = 4000
 
 # Below this many rows, real data may follow any pattern by chance.
 ENOUGH_ROWS = 10
@@ -37,12 +32,7 @@ ENOUGH_ROWS = 10
 
 def is_id(name: str) -> bool:
     """Whether a name is like `id`, `patient_id` or `PatientID`."""
-    return bool(_ID.fullmatch(name))
-
-
-def may_be_id(name: str) -> bool:
-    """Whether a name is an id's, or like `patient` or `user_no`."""
-    return is_id(name) or bool(_LIKE_ID.fullmatch(_text.fold(name)))
+    return bool(doubts.ID_NAME.fullmatch(name))
 
 
 def names_rows(name: str) -> bool:
@@ -65,80 +55,93 @@ def why_left_out(column: Column, rows: Integers) -> str | None:
     return "counts the rows" if counts else None
 
 
-def screen_table(
-    columns: Sequence[Column],
-    labels: np.ndarray,
-    *,
-    waived: Sequence[str],
-    groups: Integers | None = None,
-    keep: Collection[str] = (),
-    is_read: Callable[[Column], bool] = lambda column: True,
-    compared: Sequence[Column] | None = None,
-) -> Screened:
-    """Refuses a row counter that the vote reads, and finds the copies among the rows.
+@dataclass(frozen=True)
+class Survey:
+    """The checks on one table, for `run_doubts`.
 
-    Args:
+    Attributes:
         columns: every column that the vote may read.
         labels: (m,) the classes, as numbers.
-        waived: the doubts that are switched off.
         groups: each row's group, if they have any.
-        keep: the columns that the user insists on, which waives a doubt about them.
-        is_read: whether the vote depends on a column.
-        compared: the columns in which copies agree; None is all but the ids.
+        others: columns that are no features, but may show that rows share an id.
     """
-    counters = [column for column in columns if _is_counter(_positions(column))]
-    for column in counters if "row_counter" not in waived else ():
-        if _sorts(_positions(column), labels, groups) and is_read(column):
-            if column.name not in keep:
-                finding = (
+
+    columns: Sequence[Column]
+    labels: Integers
+    groups: Integers | None = None
+    others: Sequence[Column] = ()
+
+    @functools.cached_property
+    def _cells(self) -> dict[str, Floats]:
+        return {column.name: ordered(column) for column in self.columns}
+
+    @functools.cached_property
+    def _counters(self) -> list[Column]:
+        return [column for column in self.columns if _is_counter(_positions(column))]
+
+    @functools.cached_property
+    def _stamps(self) -> set[str]:
+        """The counters and the time stamps, which would tell copies apart."""
+        return {x.name for x in [*self._counters, *filter(_is_time_stamp, self.columns)]}
+
+    @functools.cached_property
+    def _features(self) -> Sequence[Column]:
+        return without_ids(self.columns)
+
+    def repeated_ids(self, errors: np.ndarray | None = None) -> Check:
+        """Finds a column whose rows of one value are alike."""
+        columns = {column.name: ordered(column) for column in self.others} | self._cells
+        names = (x.name for x in self._features if x.name not in self._stamps)
+        features = {name: self._cells[name] for name in names}
+        yield from doubts.repeated_ids(columns, features, self.labels, self.groups, errors)
+
+    def row_counter(self, is_read: Callable[[Column], bool]) -> Check:
+        """Finds a counter that the labels follow, and on which the vote depends."""
+        for column in self._counters:
+            if _sorts(_positions(column), self.labels, self.groups) and is_read(column):
+                yield Finding(
                     f"the column {column.name!r} numbers the rows, to judge by its evenly "
-                    "spaced or sorted values, and neighbours in its order share their label"
+                    "spaced or sorted values, and neighbours in its order share their label",
+                    column.name,
                 )
-                raise DoubtError("row_counter", finding, column.name)
-            waived = [*waived, "row_counter"]
-    if "copies" in waived:
-        return Screened(waivers(waived), None, compared=True)
-    compared = without_ids(columns) if compared is None else compared
-    # A counter or a time stamp would tell copies apart.
-    hidden = {column.name for column in [*counters, *filter(_is_time_stamp, compared)]}
-    cells = [comparable(column) for column in compared if column.name not in hidden]
-    return Screened(waivers(waived), units.table_twins(cells, labels) if cells else None, True)
+
+    def label(self, is_read: Callable[[Column], bool] = lambda column: True) -> Iterator[Finding]:
+        """Finds columns that the label alone decides, and that together give it back."""
+        sizes, codings = np.bincount(self.labels), {}
+        # A rare class could match one of many flags by chance.
+        n_orders = special.gammaln(sizes.sum() + 1) - special.gammaln(sizes + 1).sum()
+        if len(self.labels) < ENOUGH_ROWS or n_orders < np.log(100 * len(self.columns)):
+            return
+        for name, cells in self._cells.items():
+            coding, filled = np.full(len(sizes), np.nan), ~np.isnan(cells)
+            if filled.mean() < 0.5 or np.ptp(cells[filled]) == 0:  # Gaps may be the code.
+                cells, filled = 1.0 * filled, filled | True
+            coding[self.labels[filled]] = cells[filled]
+            if (coding[self.labels] == cells)[filled].all() and np.ptp(cells[filled]):
+                codings[name] = np.unique(coding[sizes > 0], return_inverse=True)[1]
+        if codings and units.row_numbers(codings.values()).max() + 1 == np.count_nonzero(sizes):
+            for name in (x.name for x in self.columns if x.name in codings and is_read(x)):
+                yield Finding(f"the column {name!r} copies the label, in some coding", name)
+
+    def screened(self, waived: Sequence[str], compared: Sequence[Column] | None = None) -> Screened:
+        """The waivers, and the rows that agree in the `compared` columns, or in all but the ids."""
+        if "copies" in waived:
+            return Screened((*waived,), None, compared=True)
+        compared = self._features if compared is None else compared
+        cells = [comparable(column) for column in compared if column.name not in self._stamps]
+        return Screened((*waived,), units.table_twins(cells, self.labels) if cells else None, True)
 
 
-def check_ids(
-    columns: Sequence[Column],
-    waived: Sequence[str],
-    groups: Integers | None,
-    keep: Collection[str] = (),
-    labels: np.ndarray | None = None,
-) -> tuple[str, ...]:
-    """Refuses an id that several rows share, or several groups, and returns what is waived.
-
-    To `keep` such a column waives the doubt, and so does declaring it a category of few values.
-    With `labels`, an id is also sought among the columns that are not named like one.
-    """
-    for column in columns if "repeated_ids" not in waived else ():
-        if not may_be_id(column.name) and not (
-            groups is None and labels is not None and _acts_as_id(column, columns, labels)
-        ):
-            continue
-        rows = np.flatnonzero(~column.gaps())
-        if not len(rows):
-            continue
-        ids = units.row_numbers([column.as_categories(rows)])
-        n_ids, n_units = ids.max() + 1, len(rows)
-        if groups is not None:
-            n_units = units.row_numbers([ids, groups[rows]]).max() + 1
-        # Two values make a flag. Beside groups, a few values are a site or a source.
-        if n_ids == n_units or n_ids <= (2 if is_id(column.name) and groups is None else _FEW_IDS):
-            continue
-        if column.name in keep or (column.kind == "category" and n_ids <= _FEW_IDS):
-            waived = [*waived, "repeated_ids"]
-            continue
-        where = f"{len(rows):,} rows" if groups is None else "groups that share them"
-        finding = f"the column {column.name!r} looks like an id and has {n_ids:,} values in {where}"
-        raise DoubtError("repeated_ids", f"{finding}, so these are not independent", column.name)
-    return waivers(waived)
+def ordered(column: Column) -> Floats:
+    """The cells as numbers in their own order, with NaN for a gap."""
+    numbers, gaps = column.as_numbers(), column.gaps()
+    # Long ids would round to one float.
+    if (np.isnan(numbers) == gaps).all() and not (abs(numbers) >= 2**53).any():
+        return numbers
+    if (seconds := _dates(column)) is not None:
+        return seconds
+    _, firsts, places = np.unique(column.codes, return_index=True, return_inverse=True)
+    return np.where(gaps, np.nan, doubts.ranks_of(column.as_categories(firsts))[places])
 
 
 def comparable(column: Column) -> np.ndarray:
@@ -185,7 +188,7 @@ def _positions(column: Column) -> Floats:
     seconds = _dates(column)
     if seconds is None or not (seconds[np.isfinite(seconds)] % _DAY).any():
         return column.as_numbers()
-    return np.rint(1000 * seconds)  # Whole numbers count the rows if they only rise.
+    return seconds
 
 
 def _is_time_stamp(column: Column) -> bool:
@@ -197,73 +200,45 @@ def _is_time_stamp(column: Column) -> bool:
 def _is_counter(cells: Floats) -> bool:
     """Whether the values, in any order, are too evenly spaced and too seldom equal for chance.
 
-    Independent draws from a grid so coarse would often collide. Whole numbers that only rise, or
-    only fall, count the rows too, whatever their steps.
+    Independent draws from a grid so coarse would often collide. Values whose ranks follow the rows
+    count them too, whatever their steps, unless they are a measurement that the table is sorted by.
     """
     numbers = cells[np.isfinite(cells)]
     if len(numbers) < max(ENOUGH_ROWS, len(cells) / 2):
         return False
-    steps, gaps = np.diff(numbers), np.diff(np.unique(numbers))
-    if (numbers % 1 == 0).all() and ((steps > 0).all() or (steps < 0).all()):
+    gaps = np.diff(np.unique(numbers))
+    if len(gaps) >= ENOUGH_ROWS - 1 and _follows_rows(numbers) and not _is_measured(numbers, gaps):
         return True
-    if len(gaps) < 0.9 * len(steps):
+    if (n_ties := len(numbers) - 1 - len(gaps)) > len(numbers) / 10:
         return False
     # For independent draws this is about 1 off a grid, and three times the ties on one.
     density = len(numbers) * gaps.min() / np.median(gaps)
-    return bool(density >= min(40, 0.99 * len(numbers)) and len(steps) - len(gaps) <= density / 30)
+    return bool(density >= min(40, 0.99 * len(numbers)) and n_ties <= density / 30)
+
+
+def _follows_rows(numbers: Floats) -> bool:
+    """Whether nearly every step goes one way, or the typical rank is nearly the row's number."""
+    steps, some = np.sign(np.diff(numbers)), numbers[:: 1 + len(numbers) // _SOME_ROWS]
+    order, rows = some.argsort(kind="stable"), np.arange(len(some))
+    offset = min(np.median(abs(order - rows)), np.median(abs(order[::-1] - rows)))
+    return bool(abs(steps.sum()) > 0.8 * np.count_nonzero(steps) or offset + 1 < len(some) / 100)
+
+
+def _is_measured(numbers: Floats, gaps: Floats) -> bool:
+    """Whether values often repeat, or are fractions that thin out at an end, as no clock's do."""
+    if np.median(numbers) > _UNIX_TIME:
+        return False
+    end = max(len(gaps) // 20, 5)
+    has_tail = max(np.median(gaps[:end]), np.median(gaps[-end:])) > 3 * np.median(gaps)
+    return len(gaps) < 0.7 * len(numbers) or bool(has_tail and (numbers % 1 > 0).any())
 
 
 def _sorts(numbers: Floats, labels: np.ndarray, groups: Integers | None) -> bool:
     """Whether neighbours in the order of `numbers` share their label more often than by chance."""
     rows = np.arange(len(labels)) if groups is None else np.unique(groups, return_index=True)[1]
-    ordered = labels[rows[numbers[rows].argsort(kind="stable")]]
-    shares = np.bincount(ordered) / len(ordered)
-    alike, pairs = (shares**2).sum(), len(ordered) - 1
+    met = labels[rows[numbers[rows].argsort(kind="stable")]]
+    shares = np.bincount(met) / len(met)
+    alike, pairs = (shares**2).sum(), len(met) - 1
     variance = pairs * (alike + alike**2 - 2 * (shares**3).sum())
-    excess = np.count_nonzero(ordered[1:] == ordered[:-1]) - pairs * alike
+    excess = np.count_nonzero(met[1:] == met[:-1]) - pairs * alike
     return bool(excess > 2 and excess**2 > 14 * variance)
-
-
-def _acts_as_id(column: Column, columns: Sequence[Column], labels: np.ndarray) -> bool:
-    """Whether this column puts distinct rows in sets that keep to one label.
-
-    So may a telling category. The sets must therefore also be of one size, or be clusters.
-    """
-    cells = comparable(column)
-    if len(columns) < 2 or (cells[:1000] % 1 > 0).any() or len(np.unique(cells[:1000])) < 5:
-        return False
-    ids = units.row_numbers([cells])
-    if units.repetition(np.bincount(ids)) == 1:
-        return _are_clusters(ids, [other for other in columns if other is not column], labels)
-    n_ids = ids.max() + 1
-    is_pure = units.row_numbers([ids, labels]).max() < 1.2 * n_ids
-    are_copies = units.row_numbers(map(comparable, columns)).max() < 1.5 * n_ids
-    return bool(labels.min() < labels.max() and is_pure and not are_copies)
-
-
-def _are_clusters(ids: Integers, columns: Sequence[Column], labels: np.ndarray) -> bool:
-    """Whether rows with one id are alike, in their label and in the other `columns`.
-
-    It takes two rows for each id. The first must mostly be nearer to the second than to a row with
-    the next id of that label. A real quantity fails this, since its next value is about as near.
-    """
-    sizes = np.bincount(ids)
-    repeated = np.flatnonzero(sizes > 1)
-    if len(repeated) <= _FEW_IDS or sizes[repeated].sum() < len(ids) / 2:
-        return False
-    order = np.random.default_rng(0).permutation(len(ids))
-    order = order[ids[order].argsort(kind="stable")]
-    starts = (sizes.cumsum() - sizes)[repeated[:_MOST_PAIRS]]
-    starts = starts[labels[order[starts]].argsort(kind="stable")]
-    first, second = order[starts], order[starts + 1]
-    by_chance = 1 - np.square(np.bincount(labels[first]) / len(first)).sum()
-    if np.mean(labels[first] != labels[second]) >= by_chance / 2:
-        return False
-    distances = np.zeros((2, len(first)))
-    for column in columns[:: -(-len(columns) // _MOST_COLUMNS)]:
-        cells = comparable(column)[[first, second, np.roll(second, 1)]]
-        ranks = np.unique(cells, return_inverse=True)[1].reshape(cells.shape)
-        distances += np.square((ranks[1:] - ranks[0]) / (ranks.std() or 1))
-    own, other = distances[:, distances[0] > 0]  # Exact copies are another doubt's matter.
-    n_nearer = np.count_nonzero(own < other)
-    return bool(n_nearer > len(own) * 3 / 4 and n_nearer > (len(own) + 5 * len(own) ** 0.5) / 2)

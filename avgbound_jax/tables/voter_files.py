@@ -1,9 +1,10 @@
 """Voters' predictions and weights, from a table with a column a voter or from an .npz file."""
 
+import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -14,10 +15,10 @@ from avgbound_jax import _text
 from avgbound_jax._doubts import waivers
 from avgbound_jax._types import Floats, Integers, Mask
 from avgbound_jax.certificates.votes.ballots import Screened, Votes
-from avgbound_jax.certificates.votes.doubts import noting
+from avgbound_jax.certificates.votes.doubts import may_be_id, noting, screen
 from avgbound_jax.certificates.votes.kinds import hard_votes, real_votes
 from avgbound_jax.tables import layout, screening
-from avgbound_jax.tables.columns import column_of
+from avgbound_jax.tables.columns import Column, column_of
 from avgbound_jax.tables.reading import reader, typed
 from avgbound_jax.tables.reading.table import FileError, Table, listed, read_text
 from avgbound_jax.tables.samples import (
@@ -123,14 +124,26 @@ def read_archive(path: Path, recipe: Recipe, waive: Collection[str]) -> FileVote
     with noting(notes):
         votes = _votes(path, recipe, predictions, labels, *heldout).having(groups=groups)
         test = _votes(path, recipe, *typed.read_arrays(path, _TEST_ARRAYS)) if tested else None
-    # An array called `groups`, or like an id, says that the rows are not independent.
-    named = [name for name in others if screening.may_be_id(name)]
-    ids = zip(named, typed.read_arrays(path, named), strict=True)
-    columns = [column_of(name, cells) for name, cells in ids if cells.shape == labels.shape]
-    screening.check_ids(columns, waivers(waive), votes.groups)
+    votes = _screened(votes, _row_arrays(path, others, labels.shape), waive)
     if test is not None and test.n_voters != votes.n_voters:
         raise FileError(path, f"test_predictions must have {votes.n_voters} voters too")
     return FileVotes(votes, recipe, list(dict.fromkeys(notes)), test)
+
+
+def _row_arrays(path: Path, names: Sequence[str], shape: tuple[int, ...]) -> Iterator[Column]:
+    """The arrays with a value for each row. One that cannot be read matters only if it is an id."""
+    for name in names:
+        with contextlib.suppress(*[] if may_be_id(name) else [FileError]):
+            if (cells := typed.read_arrays(path, [name])[0]).shape in (shape, (*shape, 1)):
+                yield column_of(name, cells.ravel())
+
+
+def _screened(
+    votes: Votes, others: Iterable[Column], waive: Collection[str], keep: Collection[str] = ()
+) -> Votes:
+    """The votes, once the doubts have seen them beside the file's `others` columns."""
+    ids = {} if "repeated_ids" in waive else {x.name: screening.ordered(x) for x in others}
+    return screen(dataclasses.replace(votes, screened=Screened(ids=ids)), waive, keep)
 
 
 def _votes(
@@ -166,7 +179,7 @@ def read_votes(
     if typed.is_archive(path):
         if ignore or keep:
             raise FileError(path, "--ignore and --keep name a table's columns, and this is an npz")
-        found = _waiving(read_archive(path, recipe, waive), waive)
+        found = read_archive(path, recipe, waive)
     else:
         found = _read_columns(path, recipe, ignore, keep, waive)
     # A fingerprint covers the classes' indices, and not their names.
@@ -187,31 +200,26 @@ def _read_columns(
 ) -> FileVotes:
     table, label = read_labelled(path, recipe)
     recipe, groups = dataclasses.replace(recipe, dialect=table.dialect), read_groups(table, recipe)
-    names = (x for x in table.names if screening.may_be_id(x) and x != table.names[label])
-    ids = table.as_columns(x for x in names if table.names.count(x) == 1)
-    kept = {table.names[table.column(name)] for name in keep}
-    waived = screening.check_ids(ids, waivers(waive), groups, kept)
+    kept = layout.names_in(table, keep)
     if recipe.columns is None:
         ignore = [*ignore, *filter(None, [recipe.group])]
         columns = layout.input_columns(table, label, ignore, keep)
         recipe = dataclasses.replace(recipe, columns=tuple(table.names[c] for c in columns))
     else:
         columns, keep = [table.column(name) for name in recipe.columns], recipe.columns
+    # A voter is no id, unless it is named like one.
+    voters = [place for place in columns if not may_be_id(table.names[place])]
+    others = layout.other_columns(table, [label, *voters])
     if recipe.positive is not None:
         sample = _real_sample(table.take(columns), table.take([label]), recipe, groups)
-        return _waiving(sample, waived)
+        return sample._replace(votes=_screened(sample.votes, others, waive, kept))
     chosen = table.take([*columns, label])
     codes, classes = read_classes(without_gaps(chosen, recipe))
-    waived = waivers(waived, check_voters(chosen, codes, classes, keep, waived))
+    waived = waivers(waive, check_voters(chosen, codes, classes, keep, waive))
     votes = hard_votes(codes[:, :-1], codes[:, -1])
     votes = votes.having([classes[cast(int, code)] for code in votes.classes], groups)
     recipe = dataclasses.replace(recipe, classes=tuple(classes))
-    return _waiving(FileVotes(votes, recipe, table.notes), waived)
-
-
-def _waiving(sample: FileVotes, waived: Collection[str]) -> FileVotes:
-    votes = dataclasses.replace(sample.votes, screened=Screened(waivers(waived)))
-    return sample._replace(votes=votes)
+    return FileVotes(_screened(votes, others, waived, kept), recipe, table.notes)
 
 
 def without_gaps(table: Table, recipe: Recipe) -> Table:

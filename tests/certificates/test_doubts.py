@@ -5,6 +5,7 @@ import pickle
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -174,3 +175,22 @@ def test_independent_votes_are_never_taken_for_copies():
     random = np.random.default_rng(3)
     for n_values in (10, 100, 1000, 5000, 20_000):
         assert copies.repetition(np.bincount(random.integers(n_values, size=10_000))) == 1
+
+
+@pytest.mark.parametrize("make", [ab.real_votes, ab.hard_votes, ab.linear_votes])
+def test_an_id_in_the_index_of_the_votes_is_judged_by_its_rows(make):
+    people = pd.Index(np.arange(150) // 5, name="patient_id")
+    said, weights = pd.DataFrame(1 * (OUTPUTS > 0), people), np.ones(5)
+    said = said - 0.5 if make in (ab.real_votes, ab.linear_votes) else said
+    assert ab.certify(make(said, LABELS), weights).waived == ()
+    with pytest.raises(ValueError, match=r"'patient_id'.*alike in their labels"):
+        ab.certify(make(said, LABELS[people]), weights)
+
+
+@pytest.mark.parametrize("make", [ab.hard_votes, ab.answer_votes])
+def test_an_id_may_show_in_the_errors_alone(make):
+    people = pd.Index(np.arange(150) // 5, name="user")
+    said = pd.DataFrame(LABELS ^ (people % 3 == 0), people)
+    with pytest.raises(ValueError, match="alike in their errors"):
+        ab.certify(make(said, LABELS))
+    assert ab.certify(make(said, LABELS, groups=people)).n_groups == 30

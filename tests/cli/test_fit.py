@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -191,10 +192,16 @@ def test_copies_raise_the_bound_in_both_front_ends(run):
 
 @pytest.mark.parametrize("options", ["", "--ignore PatientID"])
 def test_repeated_ids_are_refused_unless_waived_and_verify_says_so(run, options):
-    write("visits.csv", np.c_[rows(120, 2), np.arange(120) // 3], [*HEADER, "PatientID"])
+    table = np.c_[rows(120, 2), np.arange(120) // 3]
+    write("visits.csv", table, [*HEADER, "PatientID"])
+    assert run(f"fit visits.csv {QUICK} {options} --json").json.get("waived", []) == []
+    table[:, 3] = table[::3, 3].repeat(3)
+    write("visits.csv", table, [*HEADER, "PatientID"])
     command = f"fit visits.csv {QUICK} {options} --out vote.json"
-    assert "--group 'PatientID'" in run(command, 1).err
+    assert re.search("--group 'PatientID'.*--categorical 'PatientID'", run(command, 1).err)
     assert not Path("vote.json").exists()
+    assert run(f"{command} --categorical patientid --json").json["waived"] == ["repeated_ids"]
+    Path("vote.json").unlink()
     run(f"{command} --waive repeated_ids")
     assert "repeated_ids" in run("verify vote.json visits.csv").out
     assert run("verify vote.json visits.csv --json").json["waived"] == ["repeated_ids"]
@@ -220,14 +227,40 @@ def test_gaps_and_new_categories_keep_their_rows(run):
     assert run("predict vote.json new.csv").out.split() == ["prediction", "high", "red", "low"]
 
 
-def test_a_copy_of_the_label_is_refused_and_a_recoding_noted(run):
+def test_a_copy_of_the_label_is_refused_in_any_coding(run):
     table = rows(100, 3)
     write("table.csv", np.c_[table, table[:, 3]], [*HEADER, "outcome"])
     assert "'outcome' copies the label" in run("fit table.csv --label kind", 1).err
     assert run(f"fit table.csv {QUICK} --keep outcome --json").json["waived"] == ["leaks"]
     assert run(f"fit table.csv {QUICK} --ignore outcome").err == ""
     write("table.csv", np.c_[table, np.unique(table[:, 3], return_inverse=True)[1]], [*HEADER, "y"])
-    assert "'y' matches the label one to one" in run(f"fit table.csv {QUICK}").err
+    assert "'y' copies the label" in run(f"fit table.csv {QUICK}", 1).err
+
+
+def test_a_qid_is_an_id_and_never_a_feature(run):
+    random = np.random.default_rng(0)
+    labels = random.integers(2, size=40)
+    lines = [f"{labels[n // 5]} qid:{n // 5} 1:{random.random()} 2:1" for n in range(200)]
+    Path("ranks.svm").write_text("\n".join(lines))
+    assert "--group 'qid'" in run("fit ranks.svm --voters trees", 1).err
+    saved = run("fit ranks.svm --voters trees --group qid --out vote.json --json").json
+    assert saved["n_groups"] == 16
+    run("verify vote.json ranks.svm")
+    waived = run("fit ranks.svm --voters trees --waive repeated_ids --json").json
+    assert [feature["name"] for feature in waived["recipe"]["features"]] == ["1", "2"]
+    assert len(run("predict vote.json ranks.svm").out.split()) == 201
+
+
+@pytest.mark.parametrize("name", ["groups", "who"])
+def test_any_array_of_an_archive_may_be_an_id(run, name):
+    random = np.random.default_rng(0)
+    who, said = random.integers(40, size=300), random.integers(2, size=(300, 3))
+    arrays = {"predictions": said, name: who, "settings": np.array({"depth": 3})}
+    np.savez("noise.npz", labels=random.integers(2, size=300), **arrays)
+    run("certify noise.npz")
+    np.savez("votes.npz", labels=random.integers(2, size=40)[who], **arrays)
+    assert f"--group {name!r}" in run("certify votes.npz", 1).err
+    assert run(f"certify votes.npz --group {name} --json").json["n_groups"] == 40
 
 
 def test_text_among_numbers_is_refused_unless_categorical(run):

@@ -39,7 +39,7 @@ def predict(run):
 
 @pytest.mark.parametrize("old", [("True", "False"), ("1", "0"), ("yes", "no")])
 def test_any_words_for_true_and_false_are_mapped(fit, predict, old):
-    fit(old * 20, ["on", "off"] * 20)
+    fit(old * 20, ["on", "off"] * 20, "--keep x")
     for new in [("1", "0"), ("TRUE", "FALSE"), ("Y", "N"), ("1.0", "0.0")]:
         assert predict(*new) == (["on", "off"], "")
     assert "1 of the 2 values under 'x'" in predict(1, 2)[1]
@@ -49,7 +49,8 @@ def test_a_column_of_values_never_seen_is_named(fit, predict):
     fit(["north", "south", "west"] * 20, ["a", "b", "b"] * 20)
     assert "3 of the 4 values under 'x', such as 's'" in predict("S", "S", "W", "north")[1]
     assert predict("north", "south", "east") == (["a", "b", "b"], "")
-    fit(1.5 + np.sort(np.random.default_rng(0).random(40)) / 2, ["short"] * 20 + ["tall"] * 20)
+    heights = 1.5 + np.random.default_rng(0).random(40) / 2
+    fit(heights, np.where(heights < 1.75, "short", "tall"))
     assert "under 'x' lie well outside the range" in predict(155, 190)[1]
     assert predict(1.4, 2.1) == (["short", "tall"], "")
 

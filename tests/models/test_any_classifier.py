@@ -68,7 +68,8 @@ def test_a_model_that_is_no_vote_is_one_voter(table, name):
     y = np.array(["b", "c", "a"])[y]
     model, X, y = CLOSED[name]().fit(X[:200].round(), y[:200]), X[200:].round(), y[200:]
     cert = assert_certifies(model, X, y)
-    assert str(cert).endswith("was not checked for training rows: no leak test applies to it.")
+    is_unchecked = str(cert).endswith("not checked for training rows: no leak test applies to it.")
+    assert is_unchecked == (name != "neighbours")
     votes, weights = model_votes(model, X, y, rows="unseen")
     ab.verify(cert, votes)
     assert np.mean(predict_vote(model, X, weights) != y) == cert.sample_error

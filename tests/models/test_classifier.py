@@ -213,6 +213,9 @@ def test_doubts_about_a_frame_are_warnings():
 def test_ids_in_the_index_are_refused_until_grouped_or_waived(table):
     X, y = table(120)
     X = pd.DataFrame(X, index=pd.Index(np.arange(120) // 3, name="patient_id"))
+    assert quick().fit(X, y).certificate_.waived == ()
+    y = y[X.index]
+    assert quick(keep="patient_id").fit(X, y).certificate_.waived == ("repeated_ids",)
     with pytest.raises(ValueError, match="groups='patient_id'"):
         quick().fit(X, y)
     assert quick().fit(X, y, groups="patient_id").certificate_.n_groups == 30

@@ -64,10 +64,14 @@ def test_the_estimator_refuses_repeated_ids_unless_they_are_the_groups(table):
     assert fitted(table, Y[PEOPLE], groups=PEOPLE).certificate_.bound > 0.5
 
 
-@pytest.mark.parametrize("name", ["MRN", "case_no", "idPatient", "pid"])
-def test_other_names_of_ids_are_known(name):
-    with pytest.raises(ValueError, match=f"'{name}' looks like an id"):
-        fitted(framed(**{name: VISITS}), Y)
+@pytest.mark.parametrize(("name", "n_values"), [("MRN", 2), ("case_no", 5), ("idPatient", 100)])
+def test_a_name_stops_nothing_and_no_number_of_values_exempts_a_column(name, n_values):
+    people = VISITS % n_values
+    assert fitted(framed(**{name: people}), Y).certificate_.waived == ()
+    with pytest.raises(ValueError, match=f"'{name}' looks like an id.*their labels"):
+        fitted(framed(**{name: people}), np.where(FRESH[:, 0] > 0.5, Y, people % 2))
+    with pytest.raises(ValueError, match="their features"):
+        fitted(framed(**{name: people}, d=FRESH[:, 0] + 3 * (people % 2)), Y)
 
 
 @pytest.mark.parametrize("ids", [VISITS, [f"p{n}" for n in VISITS]])
@@ -80,27 +84,36 @@ def test_an_id_of_any_name_is_known_by_its_clusters_of_unequal_sizes(ids, labels
 
 
 def test_a_telling_category_or_quantity_is_no_id():
-    town = framed(town=[f"t{n}" for n in VISITS // 3])
-    assert fitted(town, Y[VISITS // 3]).certificate_.bound < 0.3
+    assert fitted(framed(town=VISITS // 12), Y[VISITS // 12]).certificate_.bound < 0.1
+    item = RANDOM.permutation(100)[VISITS]
+    assert fitted(framed(item=item, price=VISITS), VISITS >= 50).certificate_.bound < 0.1
     age = framed(age=VISITS, height=VISITS + X[:, 0], weight=VISITS + X[:, 1])
     assert fitted(age[["age", "height", "weight"]], VISITS >= 50).certificate_.bound < 0.1
 
 
+@pytest.mark.parametrize("n_values", [4, 20])
+def test_a_few_subjects_of_any_name_are_known_by_their_clusters(n_values):
+    who = VISITS % n_values
+    with pytest.raises(ValueError, match=r"'column 3' looks like an id.*groups=.*`keep`"):
+        fitted(np.c_[X[who] + FRESH / 20, who], who < n_values / 2)
+
+
 @pytest.mark.parametrize("rows", ["unseen", "out_of_bag", "training"])
 def test_every_kind_of_rows_refuses_repeated_ids(rows):
-    table = framed(patient_id=PEOPLE)
+    table = framed(patient_id=PEOPLE, d=FRESH[PEOPLE, 0] + FRESH[:, 1])
     options = {"unlabelled": table + 100} if rows == "training" else {}
     with pytest.raises(ValueError, match=r"'patient_id'.*waive=\"repeated_ids\""):
         through(rows, table, Y, **options)
-    assert through(rows, table, Y, waive="repeated_ids", **options)[0].waived == ("repeated_ids",)
+    waived = ("repeated_ids", "leaks")
+    assert through(rows, table, Y, waive=waived, **options)[0].waived == waived
 
 
 def test_older_overrides_are_recorded_as_waivers():
-    kept = fitted(framed(shop_id=PEOPLE), Y, keep=["shop_id"])
+    kept = fitted(framed(shop_id=PEOPLE), Y[PEOPLE], keep=["shop_id"])
     assert kept.certificate_.waived == ("repeated_ids",)
     assert through("unseen", X, Y, check_leaks=False)[0].waived == ("leaks",)
     with pytest.raises(ValueError, match="groups that share them"):
-        fitted(framed(patient_id=PEOPLE), Y, groups=np.arange(400) // 2)
+        fitted(framed(patient_id=PEOPLE), Y[PEOPLE], groups=np.arange(400) // 2)
 
 
 @pytest.mark.parametrize(
@@ -110,6 +123,9 @@ def test_older_overrides_are_recorded_as_waivers():
         np.arange(400) / 7,
         np.arange(400) + 5000 * SORTED,
         RANDOM.integers(1, 900, 400).cumsum(),
+        RANDOM.integers(0, 9, 400).cumsum()[np.r_[1, 0, 2:400]],
+        1.7e9 + RANDOM.integers(2, size=400).cumsum(),
+        RANDOM.exponential(size=400).cumsum() + RANDOM.normal(size=400),
     ],
 )
 def test_a_counter_of_a_sorted_table_is_refused(counter):
@@ -212,3 +228,24 @@ def test_a_frozen_pool_is_refused_unless_a_test_clears_it():
         with pytest.raises(ValueError, match=r"these rows.*give the pool unfitted"):
             fitted(X, names, FrozenEstimator(model.fit(X, names)))
     assert fitted(X, names, FrozenEstimator(tree().fit(FRESH, names))).certificate_.bound > 0.45
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"t": 7 - 2.5 * (VISITS % 3)},
+        {"t": np.array(["x", "y", "z"])[VISITS % 3]},
+        {"t": np.where(Y & (VISITS < 30), np.nan, VISITS % 3)},
+        {"t": VISITS % 3 == 0, "u": VISITS % 3 == 1},
+    ],
+)
+def test_the_label_among_the_features_is_refused_in_any_coding(columns):
+    with pytest.raises(ValueError, match=r"'t' copies the label.*`keep`"):
+        fitted(framed(**columns), VISITS % 3)
+    assert fitted(framed(**columns), VISITS % 3, keep=[*columns]).certificate_.waived == ("leaks",)
+
+
+def test_a_flag_of_one_class_or_a_label_that_is_not_read_is_no_leak():
+    assert fitted(framed(t=VISITS % 3 == 0), VISITS % 3).certificate_.waived == ()
+    without = make_pipeline(make_column_transformer(("passthrough", ["a", "b"])), tree())
+    assert fitted(framed(t=Y), Y, without).certificate_.bound > 0.45

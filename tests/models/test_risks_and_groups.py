@@ -170,7 +170,7 @@ def test_a_class_that_no_spent_row_has_is_not_left_out_in_silence(fixed_split):
 
 def test_the_classifier_gives_its_rules():
     frame = pd.DataFrame({"size": np.arange(400) % 2})
-    model = CertifiedVoteClassifier("stumps", method="single_voter", random_state=0)
+    model = CertifiedVoteClassifier("stumps", method="single_voter", random_state=0, keep="size")
     model.fit(frame, np.where(frame["size"], "big", "small"))
     assert isinstance(model._voters, voters.Stumps)
     assert model.rules() == [("big if size > 0.5 else small", 1.0)]

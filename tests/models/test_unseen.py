@@ -4,10 +4,15 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn import ensemble as sk
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 from avgbound_jax.models import certify_model
 from avgbound_jax.models.independence import leak_tests
@@ -57,6 +62,33 @@ def test_a_split_made_after_fitting_and_a_table_that_holds_the_training_rows(tab
 def test_training_rows_mixed_with_fresh_ones(table, name):
     X, y = table(900)
     assert_caught(fitted(name, X[:600], y[:600]), X[250:750], y[250:750], "thresholds")
+
+
+STORING = {
+    "neighbours": KNeighborsClassifier,
+    "machine": lambda: SVC(C=100),
+    "scaled": lambda: make_pipeline(StandardScaler(with_mean=False), SVC()),
+    "calibrated": lambda: CalibratedClassifierCV(SVC(), cv=2),
+    "one against the rest": lambda: OneVsRestClassifier(KNeighborsClassifier()),
+}
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.float32, sparse.csr_matrix])
+@pytest.mark.parametrize("name", STORING)
+def test_the_rows_that_a_model_stores(table, name, form):
+    X, y = table(900, 3)
+    model = STORING[name]().fit(form(X[:600]), y[:600])
+    assert_caught(model, form(X[400:]), y[400:], "it stores")
+    assert certify_model(model, form(X[600:]), y[600:], rows="unseen").caveats == ()
+
+
+@pytest.mark.parametrize("n_bits", [5, 9, 13])
+@pytest.mark.parametrize("name", ["neighbours", "machine"])
+def test_fresh_discrete_rows_may_equal_stored_ones(name, n_bits):
+    X = np.random.default_rng(0).integers(2, size=(2400, n_bits))
+    y = X[:, :3].sum(1) % 2
+    model = STORING[name]().fit(X[:2000], y[:2000])
+    assert certify_model(model, X[2000:], y[2000:], rows="unseen").caveats == ()
 
 
 def test_a_shallow_forest_by_its_bags(table):

@@ -17,6 +17,7 @@ from avgbound_jax.certificates.methods import averaging
 from avgbound_jax.certificates.methods.method import Block, Bounded, Method
 from avgbound_jax.certificates.replay import Fingerprint
 from avgbound_jax.certificates.votes.ballots import UNSCREENED, AnyVotes, Claim, Screened, Sums
+from avgbound_jax.certificates.votes.doubts import with_index
 from avgbound_jax.certificates.votes.kinds import is_positive
 from avgbound_jax.risks import Risk
 
@@ -252,7 +253,7 @@ def linear_votes(features: ArrayLike, labels: ArrayLike, *, positive: Any = None
         )
     signs = np.where(is_positive(truth, positive), 1.0, -1.0)
     values.flags.writeable = signs.flags.writeable = False
-    return LinearVotes(values, signs)
+    return with_index(LinearVotes(values, signs), features, labels)
 
 
 def linear_predict(features: ArrayLike, classifier: Any) -> NDArray[np.int8]:

@@ -18,7 +18,7 @@ from scipy import special
 
 from avgbound_jax._types import Floats, Integers, Mask
 from avgbound_jax.certificates import inputs
-from avgbound_jax.certificates.votes import units
+from avgbound_jax.certificates.votes import doubts, units
 from avgbound_jax.certificates.votes.ballots import Rows, Votes
 from avgbound_jax.risks import Risk
 
@@ -163,6 +163,7 @@ def answer_votes(
         row, voter = np.divmod(_runs(lengths)[samples != ABSTAINS], votes.n_voters)
         remedy = "give both in one form, or pass exact=True if such answers are wrong"
         inputs.check_spelling(said[samples != ABSTAINS], truth[rows][row], voter, remedy)
+    votes = doubts.with_index(votes, answers, gold)
     if groups is None and (twins := _questions(votes, truth)) is not None:
         screened = votes.screened._replace(twins=twins, compared=True)
         return dataclasses.replace(votes, screened=screened)

@@ -35,11 +35,13 @@ class Screened(NamedTuple):
         waived: the doubts that were switched off.
         twins: which rows are copies, as in `copies`; None if none is known to be.
         compared: whether the rows were compared already, so that their votes need not be.
+        ids: columns that came with the votes and may be ids, by name, until they are judged.
     """
 
     waived: tuple[str, ...] = ()
     twins: Integers | None = None
     compared: bool = False
+    ids: Mapping[str, Floats] | None = None
 
 
 UNSCREENED = Screened()
@@ -285,7 +287,7 @@ class Votes(AnyVotes):
             row_weights=None if self.row_weights is None else self.row_weights[rows],
             predicted=None,
             unlabelled=None,
-            screened=self.screened._replace(twins=None),
+            screened=self.screened._replace(twins=None, ids=None),
         )
 
     def having(self, classes: Iterable[Any] | None = None, groups: Any = None) -> Self:

@@ -177,6 +177,7 @@ def hard_votes(
         values, names = _encode_in_blocks(values, names), tuple(range(len(names)))
     mask, voters = inputs.mask_for(heldout, predictions, values), inputs.voter_names(predictions)
     votes = HardVotes(values, codes, len(names), mask, names, voter_names=voters)
+    votes = doubts.with_index(votes, predictions, labels)
     return votes.having(class_names, inputs.same_rows("groups", groups, "predictions", predictions))
 
 
@@ -229,7 +230,7 @@ def soft_votes(
     codes = encode(truth.astype(object), tuple(names.tolist()))
     votes = SoftVotes(values, codes, len(names), inputs.mask_for(heldout, probabilities, values))
     groups = inputs.same_rows("groups", groups, "probabilities", probabilities)
-    return votes.having(names.tolist(), groups)
+    return doubts.with_index(votes, probabilities, labels).having(names.tolist(), groups)
 
 
 def real_votes(
@@ -268,6 +269,7 @@ def real_votes(
     doubts.warn_of_probabilities(lowest, codes)
     negative = next(iter(truth[codes == 0]), None)
     names = negative, 1 if positive is None else positive
+    votes = doubts.with_index(votes, outputs, labels)
     return votes.having(names, inputs.same_rows("groups", groups, "outputs", outputs))
 
 

@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from avgbound_jax._types import Floats, Integers, Mask
 from avgbound_jax.certificates import replay
@@ -137,6 +138,21 @@ def repetition(counts: Integers) -> int:
     most = np.sqrt(1 + 1 / sizes) * (roots[sizes - 1] + _SLACK) * (roots[sizes + 1] + _SLACK)
     spikes = sizes[(roots[sizes] - _SLACK) ** 2 > most]
     return int(spikes[roots[spikes].argmax()]) if len(spikes) else 1
+
+
+def chance_of_sharing(first: Integers, second: Integers, split: float | None = None) -> float:
+    """The chance that two samples of one source share as many rows. Equal rows share a number.
+
+    Of the values that occur twice in all, such samples `split` a known fraction between them,
+    whatever the source and however few values it has. Nor do they agree in many values' counts.
+    """
+    size = max(first.max(), second.max()) + 1
+    ours, theirs = (np.bincount(rows, minlength=size) for rows in (first, second))
+    if np.count_nonzero(ours) >= _ENOUGH_COPIES and np.array_equal(ours, theirs):
+        return 0.0
+    n_pairs, n_split = (ours + theirs == 2).sum(), ((ours == 1) & (theirs == 1)).sum()
+    split = split or 2 * len(first) * len(second) / (len(first) + len(second)) ** 2
+    return float(special.betainc(n_split, n_pairs - n_split + 1, split)) if n_split else 1.0
 
 
 def without_seen(twins: Integers | None, counted: Integers) -> Integers | None:

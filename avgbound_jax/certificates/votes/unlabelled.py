@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from avgbound_jax._doubts import DoubtError
+from avgbound_jax._doubts import Check, Finding
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.certificates import inputs
 from avgbound_jax.certificates.votes.ballots import ALL_ROWS, Rows, Votes
-from avgbound_jax.certificates.votes.doubts import check_reuse
+from avgbound_jax.certificates.votes.doubts import reused_rows
 from avgbound_jax.certificates.votes.kinds import (
     against_first,
     majority_vote,
@@ -52,18 +52,16 @@ def unlabelled_votes(unlabelled: ArrayLike | Votes, like: Votes) -> Votes:
     return (soft_votes if like.kind == "soft" else real_votes)(values, np.zeros(len(values), int))
 
 
-def require_other_rows(unlabelled: Votes, labelled: Votes) -> None:
-    """Refuses unlabelled votes that repeat those of the labelled rows."""
-    if "reused_rows" in labelled.screened.waived:
-        return
+def reused_votes(unlabelled: Votes, labelled: Votes) -> Check:
+    """Finds unlabelled votes that repeat those of the labelled rows."""
     m, both = labelled.n_rows, np.concatenate([labelled.values, unlabelled.values])
     patterns = vote_patterns(unlabelled_votes(both, labelled).values)
     ends = patterns[m : 2 * m], patterns[-m:]
     if len(np.unique(patterns[:m])) >= ENOUGH_VARIETY and any(
         unlabelled.n_rows >= m and np.array_equal(end, patterns[:m]) for end in ends
     ):
-        raise DoubtError("reused_rows", "unlabelled holds the labelled rows' votes")
-    check_reuse(patterns[:m], patterns[m:])
+        yield Finding("unlabelled holds the labelled rows' votes")
+    yield from reused_rows(patterns[:m], patterns[m:])
 
 
 def without_rows(unlabelled: Votes, rows: Integers) -> Votes:

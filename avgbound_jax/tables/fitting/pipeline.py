@@ -20,10 +20,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from avgbound_jax import _text
-from avgbound_jax._doubts import Note, waivers
+from avgbound_jax._doubts import Note, run_doubts
 from avgbound_jax._types import Integers
 from avgbound_jax.certificates import inputs
-from avgbound_jax.certificates.votes.ballots import Screened, Votes
+from avgbound_jax.certificates.votes.ballots import Votes
 from avgbound_jax.certificates.votes.units import shuffled, without_seen
 from avgbound_jax.tables import screening
 from avgbound_jax.tables.columns import CellError, Column, Source, columns_of
@@ -72,8 +72,9 @@ def fit_vote(
     needs a builder of an `Average`, which estimates its own error.
     """
     truth = np.unique(source.label.as_categories(), return_inverse=True)[1]
-    every = [*source.columns, *source.ignored]
-    waived = screening.check_ids(every, waivers(source.waive), source.groups, source.keep, truth)
+    survey = screening.Survey(source.columns, truth, source.groups, source.ignored)
+    vouched = {*source.keep, *source.categorical}
+    waived, _ = run_doubts(source.waive, vouched, repeated_ids=survey.repeated_ids())
     stages: list[tuple[int, Spent, Integers, list[Note]]] = []
 
     def first(n: int) -> Spent:
@@ -108,12 +109,17 @@ def fit_vote(
     goal = _with_classes(goal, classes, len(spent.classes), notes)
     frame = read_frame(features, source.columns, rows, source.raw)
     groups = None if source.groups is None else source.groups[rows]
-    caveats = []
+    is_read = functools.partial(_is_read, voters, frame)
+    checks = {"row_counter": survey.row_counter(is_read), "leaks": survey.label(is_read)}
+    waived, caveats = run_doubts(waived, source.keep, **checks)
     if isinstance(voters, Average) and voters.reads_raw:
-        caveats = voters.pool.checked(source, features, waived)
+        caveats += run_doubts(waived, **voters.pool.checks(source, features))[1]
     votes = count_votes(voters, frame, labels[rows], classes, groups, max_votes)
 
-    screened = _screened(source, voters, frame, truth, waived)
+    # Text that never repeats has no category, so only voters that read raw rows can see it.
+    unseen = [x.name for x in features if x.kind == "category" and not x.categories]
+    seen = frame.arrays.keys() - (unseen if frame.raw is None else ())
+    screened = survey.screened(waived, [x for x in source.columns if x.name in seen])
     twins = without_seen(screened.twins, rows)
     votes = dataclasses.replace(votes, screened=screened._replace(twins=twins))
     found = tuple(
@@ -124,33 +130,17 @@ def fit_vote(
     return FittedVote(voters, features, spent.classes, aside, votes, found, notes)
 
 
-def _screened(
-    source: Source, voters: Voters, frame: Frame, labels: Integers, waived: Sequence[str]
-) -> Screened:
-    """The doubts about the columns that the voters read. `frame` holds the counted rows."""
-
-    def is_read(column: Column) -> bool:
-        if frame.raw is None:
-            return column.name in frame.arrays
-        # The user's own estimator picks its columns from the raw table, whatever was left out.
-        names = [each.name for each in columns_of(frame.take(slice(1)).raw)]
-        return screening.changes_output(predict, frame.raw, names.index(column.name))
+def _is_read(voters: Voters, frame: Frame, column: Column) -> bool:
+    """Whether the voters depend on a column. `frame` holds the counted rows."""
+    if frame.raw is None:
+        return column.name in frame.arrays
 
     def predict(raw: Any) -> np.ndarray:
         return voters.choices(read_frame(frame.features, columns_of(raw), raw=raw))
 
-    # Text that never repeats has no category, so only voters that read raw rows can see it.
-    unseen = [x.name for x in frame.features if x.kind == "category" and not x.categories]
-    seen = frame.arrays.keys() - (unseen if frame.raw is None else ())
-    return screening.screen_table(
-        source.columns,
-        labels,
-        waived=waived,
-        groups=source.groups,
-        keep=source.keep,
-        is_read=is_read,
-        compared=[column for column in source.columns if column.name in seen],
-    )
+    # The user's own estimator picks its columns from the raw table, whatever was left out.
+    names = [each.name for each in columns_of(frame.take(slice(1)).raw)]
+    return screening.changes_output(predict, frame.raw, names.index(column.name))
 
 
 def _with_classes(goal: Goal, classes: Sequence[Any], n_seen: int, notes: list[Note]) -> Goal:

@@ -97,7 +97,7 @@ def _read_bytes(path: Path) -> bytes:
 MAX_CELLS, MAX_COLUMNS, MAX_CELL_LENGTH = 50_000_000, 100_000, 131_072
 NO_HEADER = ", or pass --no-header if the file has no row of names"
 
-Declared = Literal["category", "text", "sparse"]
+Declared = Literal["category", "text", "sparse", "id"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -201,30 +201,33 @@ def read_arff(path: Path, text: str) -> Typed:
     return Typed(list(kinds), declared, rows(found["data"]))
 
 
-def libsvm_matrix(path: Path, text: str) -> tuple[Any, np.ndarray, range]:
-    """The sparse features, the labels, and the indices from the first to the highest."""
+def libsvm_matrix(path: Path, text: str) -> tuple[Any, np.ndarray, range, np.ndarray]:
+    """The sparse features, the labels, the indices from the first to the highest, and any qid."""
     from sklearn.datasets import load_svmlight_file
 
     try:
-        features, labels = load_svmlight_file(io.BytesIO(text.encode()), zero_based=True)
+        file = io.BytesIO(text.encode())
+        features, labels, queries = load_svmlight_file(file, zero_based=True, query_id=True)
     except (OverflowError, ValueError) as error:
         problem = f"this cannot be read as LIBSVM with one label a row ({error})"
         raise FileError(path, problem) from None
+    if 0 < len(queries) < len(labels):
+        raise FileError(path, "only some rows have a qid: give one to each row, or to none")
     first = int(features.indices.min(initial=1) > 0)  # The format counts from 1, but some from 0.
-    return features, labels, range(first, features.shape[1])
+    return features, labels, range(first, features.shape[1]), queries
 
 
 def read_libsvm(path: Path, text: str, only: Collection[str] | None) -> Typed:
-    """The column `label`, and one named by each index, or by each among `only`."""
-    features, labels, span = libsvm_matrix(path, text)
+    """The column `label`, one named by each index or by each among `only`, and any `qid`."""
+    features, labels, span, queries = libsvm_matrix(path, text)
     indices = span if only is None else sorted({int(name) for name in only if name.isdecimal()})
     check_shape(path, len(labels), len(indices) + 1)
     places = {index: place for place, index in enumerate(indices, 1)}
     lines = (n for n, line in enumerate(text.split("\n"), 1) if line.partition("#")[0].strip())
 
     def rows() -> Iterator[list]:
-        for label, (start, stop) in zip(labels, itertools.pairwise(features.indptr), strict=True):
-            row: list = [text_of(label), *["0"] * len(places)]
+        for n, (start, stop) in enumerate(itertools.pairwise(features.indptr)):
+            row: list = [text_of(labels[n]), *["0"] * len(places), *map(str, queries[n : n + 1])]
             pairs = features.indices[start:stop].tolist(), features.data[start:stop].tolist()
             for index, value in zip(*pairs, strict=True):
                 if index in places:
@@ -233,7 +236,9 @@ def read_libsvm(path: Path, text: str, only: Collection[str] | None) -> Typed:
 
     names = list(map(str, indices))
     declared: dict[str, Declared] = dict.fromkeys(names, "sparse")
-    return Typed(["label", *names], declared, zip(lines, rows(), strict=False))
+    if len(queries):
+        declared["qid"] = "id"
+    return Typed(["label", *declared], declared, zip(lines, rows(), strict=False))
 
 
 class Parquet:
