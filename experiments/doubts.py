@@ -85,7 +85,7 @@ def with_label(random: Generator) -> Table:
     return frame(random.normal(size=(N_ROWS, 3)), a=labels == 0, b=labels == 1), labels
 
 
-HONEST = {
+HONEST: dict[str, Callable[[Generator], Table]] = {
     "`store_id` of noise, 5 values": partial(beside, name="store_id", n_values=5, effect=0),
     "`store_id` of noise, 200 values": partial(beside, name="store_id", n_values=200, effect=0),
     "a telling category, 8 values": partial(beside, name="town", n_values=8, effect=3),
@@ -98,7 +98,7 @@ HONEST = {
     "sorted by a normal feature": partial(by_feature, draw="normal"),
     "sorted by a uniform feature": partial(by_feature, draw="uniform"),
 }
-DEPENDENT = {
+DEPENDENT: dict[str, Callable[[Generator], Table]] = {
     "4 of `patient`": partial(subjects, name="patient", count=4, spread=3, flips=0),
     "200 of `patient`, faintly": partial(
         subjects, name="patient", count=200, spread=0.5, flips=0.3

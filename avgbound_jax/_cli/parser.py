@@ -255,7 +255,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="cuts a column (default: 32, or 10 for stumps)",
     )
-    add_repeatable(parser, "--categorical", "read this column's numbers as categories")
+    add_repeatable(parser, "--categorical", "read this column as categories, and never as an id")
     add_dates(parser)
     add_search(parser)
     add_certificate(parser)

@@ -118,7 +118,7 @@ def certify(
         require_ungrouped(one_batch(votes), "a bound from unlabelled rows")
     if not isinstance(votes, AnyVotes) and any(each.from_rows for each in risks):
         raise ValueError("with batches, balanced_error needs its list of classes")
-    stream = (
+    stream: Iterator[Any] = (
         iter([screen(votes, waive)])
         if isinstance(votes, AnyVotes)
         else screen_batches(batches(votes), waive)

@@ -17,7 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from avgbound_jax import _text
-from avgbound_jax._arrays import is_frame, text_of
+from avgbound_jax._arrays import index_levels, is_frame, text_of
 from avgbound_jax._doubts import Note, worded_for
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.certificates import inputs
@@ -312,8 +312,10 @@ def _grouping(X: Any, groups: Any, names: Sequence[str]) -> tuple[Integers | Non
     if isinstance(groups, str):
         if groups in names:
             groups = X[groups]
-        elif hasattr(X, "iloc") and groups in X.index.names:
-            groups = X.index.get_level_values(groups)
+        elif groups in index_levels(X):
+            groups = index_levels(X)[groups]
+        elif hasattr(X, "iloc") and groups == X.index.name:
+            groups = X.index
         else:
             raise ValueError(f"groups names the column {groups!r}, which X lacks")
     ids = inputs.array("groups", same_rows("groups", groups, "X", X))

@@ -90,7 +90,7 @@ def _member_tests(member: Any, X: Any) -> Iterator[LeakTest]:
 def _stored_row_tests(model: Any, X: Any) -> Iterator[LeakTest]:
     """Whether the rows that a k-NN, an SVC or the like stores are these, beyond chance."""
     for name in _STORES:
-        stored = getattr(model, name, None)
+        stored: Any = getattr(model, name, None)
         if np.ndim(stored) != 2 or not (n_stored := stored.shape[0]):
             continue
         hashes = np.concatenate([_hashes(stored), _hashes(X)])

@@ -67,7 +67,7 @@ class Survey:
     """
 
     columns: Sequence[Column]
-    labels: Integers
+    labels: np.ndarray
     groups: Integers | None = None
     others: Sequence[Column] = ()
 
@@ -141,7 +141,7 @@ def ordered(column: Column) -> Floats:
     if (seconds := _dates(column)) is not None:
         return seconds
     _, firsts, places = np.unique(column.codes, return_index=True, return_inverse=True)
-    return np.where(gaps, np.nan, doubts.ranks_of(column.as_categories(firsts))[places])
+    return doubts.ranks_of(column.as_categories(firsts), gaps[firsts])[places]
 
 
 def comparable(column: Column) -> np.ndarray:

@@ -115,13 +115,13 @@ def with_index(votes: Kind, *tables: Any) -> Kind:
     """The votes with the ids that may be in the index of the frames or series they came from."""
     ids = {}
     for name, level in (pair for table in tables for pair in index_levels(table).items()):
-        texts = as_texts(level) if level.dtype.kind not in "iuf" else np.asarray(level, float)
-        ids[name] = texts if texts.dtype.kind == "f" else ranks_of(texts, texts == "")
+        cells = as_texts(level) if level.dtype.kind == "O" else np.asarray(level)
+        ids[name] = ranks_of(cells, level.isna())
     given: Any = votes
     return dataclasses.replace(given, screened=votes.screened._replace(ids=ids)) if ids else votes
 
 
-def ranks_of(cells: NDArray[Any], gaps: Any = False) -> Floats:
+def ranks_of(cells: NDArray[Any], gaps: Mask) -> Floats:
     """Each cell's place among the sorted values, or NaN at the `gaps`."""
     return np.where(gaps, np.nan, np.unique(cells, return_inverse=True)[1])
 
@@ -161,7 +161,7 @@ def repeated_ids(
     )
 
     def alike_in(name: str, cells: Floats) -> str | None:
-        if not may_be_id(name) and (cells % 1 > 0).any():  # These are measurements.
+        if not may_be_id(name) and (cells > np.floor(cells)).any():  # These are measurements.
             return None
         order, sizes = _sets(cells)
         if sizes.max(initial=0) < 2:
@@ -273,7 +273,7 @@ def _keep_labels(labels: Integers, counted: Mask, traits: Floats) -> bool:
     return _is_beyond(first == second, counted, 1 - min(beside, 0.5), 1e-4)
 
 
-def _are_clusters(points: Floats, labels: Integers, counted: Mask) -> bool:
+def _are_clusters(points: NDArray[Any], labels: Integers, counted: Mask) -> bool:
     """Whether a row is mostly nearer to one of its value than to those of the values beside it.
 
     Those have the same label. For a real quantity they are about as near, and others are further.

@@ -117,7 +117,7 @@ def is_repeated(hashes: NDArray[np.uint64]) -> bool:
     """Whether there is `repetition` beyond what classes of a few rows each give good voters."""
     counts = np.unique(hashes, return_counts=True)[1]
     size = repetition(counts)
-    return size > 1 and np.count_nonzero(counts == size) > np.count_nonzero(counts == size - 1)
+    return size > 1 and bool((counts == size).sum() > (counts == size - 1).sum())
 
 
 def vote_patterns(values: NDArray[Any], labels: Any = 0) -> Integers:
