@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from avgbound_jax._doubts import DoubtError, waivers
+from avgbound_jax._doubts import Check, Finding, run_doubts
 from avgbound_jax._support import require
 from avgbound_jax.primitives import checks, scoring
 from avgbound_jax.primitives.scoring import Apply, PyTree
@@ -140,11 +140,14 @@ def checked_classifier(
         return n_classes, scoring.treats_rows_alone(learner.apply, params, inputs, waive)
     rows = np.linspace(0, scoring.row_count(inputs) - 1, 16, dtype=int)
     together = host_scores(learner, params, inputs, rows)
-    if "row_mixing" not in waivers(waive):
+
+    def row_mixing() -> Check:
         alone = np.vstack([host_scores(learner, params, inputs, row[None]) for row in rows])
         size = np.median(abs(np.nan_to_num(together)))
         if not np.allclose(alone, together, 1e-3, 1e-3 * size, equal_nan=True):
-            raise DoubtError("row_mixing", "a row's scores change with the rest of its batch")
+            yield Finding("a row's scores change with the rest of its batch")
+
+    run_doubts(waive, row_mixing=row_mixing())
     return together.shape[1], True
 
 

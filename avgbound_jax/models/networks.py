@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from avgbound_jax import compression
-from avgbound_jax._doubts import waivers
+from avgbound_jax._doubts import run_doubts, waivers
 from avgbound_jax.bounds import shares
 from avgbound_jax.certificates import inputs as checked
 from avgbound_jax.certificates import numerics
@@ -18,7 +18,7 @@ from avgbound_jax.certificates.assess import as_asked
 from avgbound_jax.certificates.certificate import Certificate
 from avgbound_jax.certificates.given import certify_claim, certify_claims
 from avgbound_jax.certificates.methods.stand_in import with_unlabelled
-from avgbound_jax.certificates.votes.ballots import Claim, Votes
+from avgbound_jax.certificates.votes.ballots import ALL_ROWS, Claim, Votes
 from avgbound_jax.certificates.votes.unlabelled import unlabelled_votes
 from avgbound_jax.compression import Learner, PickedBound
 from avgbound_jax.models.trained import Trained, screened, screened_unlabelled
@@ -78,7 +78,8 @@ def certify_network(
     _require_own_bound(found, numerics.kl_upper(float(found.error), max(nats, 0) / m))
     if found.centre is not None:
         model = Trained(apply, found.params, votes.screened.waived)
-        model.doubt_start(found.centre, inputs, _labels(labels), "the prior's centre")
+        check = model.trained_start(found.centre, inputs, labels, "the prior's centre")
+        run_doubts(waive, trained_start=check)
     plan = "drawn_network" if isinstance(found, DrawnBound) else "annealed_network"
     details = {"divergence": float(found.divergence), "n_trials": int(found.n_draws)}
     return _certificates(votes, plan, _delta(found), risk, details, {})
@@ -196,7 +197,6 @@ def network_votes(
     waived = waivers(waive)
     model = Trained(apply, params, waived)
     truth = model.checked_labels(inputs, labels)
-    found = screened(inputs, truth, waived, groups)
     if unlabelled is None:
         votes = model.votes(inputs, truth, any(each.selects for each in asked_risks(risk)))
     else:
@@ -207,6 +207,7 @@ def network_votes(
         pairs = np.stack([model.classes(unlabelled), other.classes(unlabelled)], 1)
         pair = dataclasses.replace(unlabelled_votes(pairs, votes), screened=further)
         votes = dataclasses.replace(votes, unlabelled=pair)
+    found = screened(inputs, truth, waived, groups, votes.voter_errors(ALL_ROWS)[:, 0])
     changes: dict[str, Any] = {"refusal": None} if rows == "unseen" else {}
     return dataclasses.replace(votes, screened=found, **changes).having(groups=groups)
 
@@ -244,23 +245,20 @@ def _picks(
             "found must count one row of each group, or every row if there are none: give pick "
             "the same groups, and no mask"
         )
-    wrong = votes.leads(slice(None), weights) <= votes.tolerance
+    wrong = votes.leads(ALL_ROWS, weights) <= votes.tolerance
     m, n_wrong = int(counted.sum()), int(found.n_wrong)
     _require_same_errors(m, int((wrong & counted & ~picked).sum()), m, n_wrong)
     level = math.log(_delta(found) / int(found.n_choices))
     _require_own_bound(found, numerics.compression(int(picked.sum()) + n_wrong, m, level))
     model = Trained(learner, found.params, votes.screened.waived)
-    model.doubt_start(found.start, inputs, _labels(labels), "the learner's start")
+    check = model.trained_start(found.start, inputs, labels, "the learner's start")
+    run_doubts(model.waived, trained_start=check)
     chosen = None if votes.groups is None else np.flatnonzero(counted)
     return {"picked": np.flatnonzero(picked), "representatives": chosen}
 
 
 def _choices(found: PickedBound) -> dict[str, Any]:
     return {"n_trials": int(found.n_choices)}
-
-
-def _labels(labels: ArrayLike) -> np.ndarray:
-    return np.asarray(labels).astype(np.int64)
 
 
 def _delta(found: Any) -> float:

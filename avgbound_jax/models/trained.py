@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from avgbound_jax._doubts import DoubtError
+from avgbound_jax._doubts import Check, Finding, run_doubts
 from avgbound_jax._types import Integers
 from avgbound_jax.certificates.votes import units
 from avgbound_jax.certificates.votes.ballots import Claim, Screened, Votes
-from avgbound_jax.certificates.votes.doubts import check_reuse
+from avgbound_jax.certificates.votes.doubts import reused_rows
 from avgbound_jax.certificates.votes.kinds import HardVotes, SoftVotes, hard_votes, soft_votes
 from avgbound_jax.compression import learners
 from avgbound_jax.compression.learners import Learner
@@ -105,14 +105,13 @@ class Trained:
                 digest.update(np.ascontiguousarray(values, "<f8").data)
         return digest.hexdigest()[:32]
 
-    def doubt_start(self, start: PyTree, inputs: PyTree, labels: Integers, what: str) -> None:
-        """Refuses a `start` that predicts the labels too well to have been chosen without them.
+    def trained_start(self, start: PyTree, inputs: PyTree, labels: Any, what: str) -> Check:
+        """Finds a `start` that predicts the labels too well to have been chosen without them.
 
         With few inputs a random start is often far better than chance. So one is let pass if other
         random parameters spread as widely, and if they or this classifier do clearly better.
         """
-        if "trained_start" in self.waived:
-            return
+        labels = np.asarray(labels).astype(np.int64)
         rows = np.unique(np.linspace(0, len(labels) - 1, _MOST_ROWS, dtype=int))
         take = scoring.take_rows if self.learner.traceable else learners.host_rows
         some, truth = take(learners.checked_rows(self.learner, inputs), rows), labels[rows]
@@ -129,8 +128,7 @@ class Trained:
         is_lucky = _skill(own, truth) < skills.mean() + _DEVIATIONS * skills.std()
         gains = [1.0 * (each == truth) - (own == truth) for each in (*others, classes(self.params))]
         if not (is_lucky and any(gain.sum() > 3 * np.linalg.norm(gain) for gain in gains)):
-            finding = f"{what} already gets {np.mean(own == truth):.0%} of these rows right"
-            raise DoubtError("trained_start", finding)
+            yield Finding(f"{what} already gets {np.mean(own == truth):.0%} of these rows right")
 
 
 def _skill(classes: Integers, labels: Integers) -> float:
@@ -161,17 +159,17 @@ def _as_table(inputs: PyTree) -> Any:
     return np.hstack([np.reshape(np.asarray(leaf), (len(leaf), -1)) for leaf in leaves])
 
 
-def screened(inputs: PyTree, labels: Integers, waived: Sequence[str], groups: Any) -> Screened:
+def screened(
+    inputs: PyTree, labels: Integers, waived: Sequence[str], groups: Any = None, errors: Any = None
+) -> Screened:
     """What the doubts make of a model's rows. It is taken to read every one of its inputs."""
-    table = _as_table(inputs)
-    flat = table.reshape(len(table), -1) if isinstance(table, np.ndarray) else table
-    return screen_rows(flat, labels, waived, groups, lambda place: True)[0]
+    return screen_rows(_as_table(inputs), labels, waived, groups, lambda place: True, errors)[0]
 
 
 def screened_unlabelled(unlabelled: PyTree, inputs: PyTree, waived: Sequence[str]) -> Screened:
     """The same for unlabelled rows, which must not repeat the labelled ones."""
     sides = [np.asarray(_as_table(side)) for side in (inputs, unlabelled)]
-    if "reused_rows" not in waived:
-        hashes = np.concatenate([units.row_hashes(x.reshape(len(x), -1), 0) for x in sides])
-        check_reuse(*np.split(np.unique(hashes, return_inverse=True)[1], [len(sides[0])]))
-    return screened(unlabelled, np.zeros(len(sides[1]), np.int64), waived, None)
+    hashes = np.concatenate([units.row_hashes(x.reshape(len(x), -1), 0) for x in sides])
+    ours, theirs = np.split(np.unique(hashes, return_inverse=True)[1], [len(sides[0])])
+    run_doubts(waived, reused_rows=reused_rows(ours, theirs))
+    return screened(unlabelled, np.zeros(len(theirs), np.int64), waived)

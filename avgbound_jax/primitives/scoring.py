@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax._doubts import DoubtError, waivers
+from avgbound_jax._doubts import Finding, run_doubts, waivers
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.checks import is_traced, on_device
 from avgbound_jax.primitives.compiling import is_staged
@@ -177,7 +177,7 @@ def treats_rows_alone(
             "apply must treat each row alone, but a row's scores change with the rest of its "
             "batch, as they do with dropout or statistics of the batch"
         )
-        raise DoubtError("row_mixing", finding)
+        run_doubts(waive, row_mixing=iter([Finding(finding)]))
     return ~mixes
 
 
