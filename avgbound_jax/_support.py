@@ -63,8 +63,8 @@ _LOCK = threading.Lock()
 def serial_blas() -> Iterator[None]:
     """Keeps BLAS to one thread: on small products its threads mostly wait for each other.
 
-    A limit is usually the whole process's, so a library that is already at one is left alone.
-    Otherwise a call that overlaps another would find that one's limit, and later restore it.
+    The limit usually belongs to the process, so a library already at one thread is left alone.
+    Otherwise the second of two overlapping calls would restore the first one's limit for good.
     """
     with _LOCK:
         threaded = [one["filepath"] for one in _blas().info() if one["num_threads"] != 1]

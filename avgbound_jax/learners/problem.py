@@ -23,7 +23,8 @@ def labelled_rows(
     signs = voting.checked_labels(labels, len(checked), n_classes, mask).astype(checked.dtype)
     rows = checks.mask(mask, len(checked))
     if n_classes is None:
-        return jnp.asarray(outputs), signs, rows
+        is_copied = getattr(outputs, "dtype", None) == checked.dtype and checks.on_host(outputs)
+        return checked if is_copied else jnp.asarray(outputs), signs, rows
     return voting.voter_margins(checked, signs, n_classes), jnp.ones_like(signs), rows
 
 

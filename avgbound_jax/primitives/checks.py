@@ -114,10 +114,16 @@ def valid_on_host(name: str, value: ArrayLike, test: Test, rule: str) -> NDArray
 
 def _check_range(name: str, host: NDArray[Any], test: Test) -> None:
     """Refuses a number that underflow or overflow makes invalid, and warns of a lost row."""
+    if host.dtype not in (np.float32, np.float64):
+        return
+    # Comparisons clear most arrays, without the copies that narrowing a large one takes.
+    limits = np.finfo(jax.dtypes.canonicalize_dtype(host.dtype))
+    if max(host.max(initial=0), -host.min(initial=0)) <= limits.max:
+        small = (host < limits.tiny) & (host > -limits.tiny)
+        if not host[small].any():
+            return
     held = narrowed(host)
     lost = ((held == 0) != (host == 0)) | (np.isinf(held) != np.isinf(host))
-    if not lost.any():
-        return
     with np.errstate(invalid="ignore"):
         spoilt = lost & ~test(held)
     if spoilt.any():

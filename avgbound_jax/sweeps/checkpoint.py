@@ -97,7 +97,7 @@ class Checkpoint:
                 if self.unsealed if seal is None else seal == self._seal(index, arrays):
                     chunks[index] = arrays
                     contents[index] = fingerprint(arrays) if self.unsealed else index
-        # Where there are no seals, two equal chunks are the only sign of a copy.
+        # An unsealed chunk does not record its place, so equal ones may be copies and are dropped.
         copies = collections.Counter(contents.values())
         return {index: chunks[index] for index in chunks if copies[contents[index]] == 1}
 
@@ -112,7 +112,8 @@ class Checkpoint:
         return any(self.folder.glob("chunk-*.npz"))
 
     def _read_settings(self) -> dict[str, Any]:
-        # Chunks are looked for first: another process may be starting this same sweep.
+        # Another process may be starting this sweep. It writes the settings before any chunk, so
+        # looking for chunks first never finds them without their settings.
         has_chunks = self._has_chunks()
         try:
             saved = json.loads((self.folder / "sweep.json").read_bytes())

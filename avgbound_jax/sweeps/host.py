@@ -110,7 +110,7 @@ class HostProgram:
         found = {_name(path): _wording(leaf) for path, leaf in leaves}
         structure = jax.tree.structure(result)
         other, expected, outline = self.first.setdefault("result", (position, found, structure))
-        # A name that only one seed has says more when it is the longer: result[0], not result.
+        # The longest names come first, so that the error points at result[0] and not at result.
         for name in sorted(found | expected, key=len, reverse=True):
             if found.get(name) != expected.get(name):
                 raise ValueError(

@@ -167,7 +167,9 @@ def _bytes(var: Any) -> int:
 
 
 # The locations in a lowered program name the files of the functions that the trial called.
-_LIBRARY_CALL = re.compile(r"avgbound_jax[/\\]+(primitives|bounds|learners|posteriors)[/\\]")
+_LIBRARY_CALL = re.compile(
+    r"avgbound_jax[/\\]+(primitives|bounds|learners|posteriors|compression)[/\\]"
+)
 
 
 class Program:

@@ -251,7 +251,7 @@ def sweep(
         inputs.check_precision(args)
         # A checkpoint must describe the trial as it is now, so it never uses an earlier trace.
         make = _remembered_program if store is None and _hashable(trial) else Program
-        # An unsealed checkpoint ends as it began, with `vmap` over any keys.
+        # The first format mapped even `rbg` keys, so its remaining chunks must draw that way too.
         program = make(
             trial, key_dtype, mesh, inputs.is_rbg(keys) and not (store and store.unsealed)
         )

@@ -55,7 +55,7 @@ def learn_linear(votes: LinearVotes, delta: float) -> Certificate:
 def _choices_near(best: Certificate, second: Certificate) -> list[Choice]:
     """The best event at the three values of λ nearest its own, and the runner-up's.
 
-    There are as many as in the first search, whose compiled code they reuse.
+    That makes four choices, as in the first search, so its compiled program serves again.
     """
     terms, other = best.evidence, second.evidence
     lambdas = [
