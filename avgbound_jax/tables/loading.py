@@ -1,6 +1,5 @@
 """A labelled data set as a matrix of numbers, for experiments that split it themselves."""
 
-import functools
 import os
 import re
 import warnings
@@ -15,14 +14,8 @@ from avgbound_jax.tables import layout, screening
 from avgbound_jax.tables.columns import EVERY_ROW, Column
 from avgbound_jax.tables.features import describe, misgivings, read
 from avgbound_jax.tables.reading import reader, typed
-from avgbound_jax.tables.reading.table import (
-    Dialect,
-    FileError,
-    Table,
-    check_shape,
-    listed,
-    read_text,
-)
+from avgbound_jax.tables.reading import table as disk
+from avgbound_jax.tables.reading.table import Dialect, FileError, Table, listed
 from avgbound_jax.tables.samples import check_labels, read_classes
 
 _MOST_CATEGORIES, _DAY = 1000, 86_400
@@ -173,9 +166,7 @@ def load_table(
         column = found.column(label or "label")
         layout.check_rows(found.used())
         check_labels(labels := found.take([column]))
-        chosen = layout.input_columns(
-            found, column, ignore, keep, functools.partial(_by_name, found)
-        )
+        chosen = layout.input_columns(found, column, ignore, keep, lambda x: _by_name(found, x))
         columns = layout.feature_columns(found, chosen, categorical)
         codes, classes = read_classes(labels)
         for copy in screening.Survey(columns, codes[:, 0]).label():
@@ -196,12 +187,12 @@ def _read(path: Path, dialect: Dialect, label: str | None) -> Table | LabelledTa
     reading = reader.Reader(path, dialect, [label or "label"])
     if not reader.is_text(path):
         return reading.read()
-    text, notes = read_text(path, dialect.encoding)
+    text, notes = disk.read_text(path, dialect.encoding)
     if typed.is_libsvm(text) and label in (None, "label"):  # It is a matrix already.
         features, labels, indices, queries = typed.libsvm_matrix(path, text)
         if len(queries):
             warnings.warn(f"{path}: left out qid, which puts the rows in groups", stacklevel=3)
-        check_shape(path, 0, len(indices))
+        disk.check_shape(path, 0, len(indices))
         typed.check_matrix(path, len(labels), len(indices))
         dense = features[:, indices.start :].toarray()
         return _from_arrays(path, dense, labels, np.asarray(indices))

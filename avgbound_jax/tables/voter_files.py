@@ -13,22 +13,15 @@ import numpy as np
 
 from avgbound_jax import _text
 from avgbound_jax._doubts import waivers
-from avgbound_jax._types import Floats, Integers, Mask
+from avgbound_jax._types import Floats, Mask
 from avgbound_jax.certificates.votes.ballots import Screened, Votes
 from avgbound_jax.certificates.votes.doubts import may_be_id, noting, screen
 from avgbound_jax.certificates.votes.kinds import hard_votes, real_votes
-from avgbound_jax.tables import layout, screening
+from avgbound_jax.tables import layout, samples, screening
 from avgbound_jax.tables.columns import Column, column_of
 from avgbound_jax.tables.reading import reader, typed
 from avgbound_jax.tables.reading.table import FileError, Table, listed, read_text
-from avgbound_jax.tables.samples import (
-    FileVotes,
-    Recipe,
-    read_classes,
-    read_groups,
-    read_labelled,
-    saved_key,
-)
+from avgbound_jax.tables.samples import FileVotes, Recipe, read_classes
 
 _TRUTH = re.compile(r"y|y.?(test|val|train)|(?!.*pred).*(true|truth|actual|target|label|gold).*")
 _REAL = "or pass --positive CLASS if voters give numbers in [-1, 1]"
@@ -183,8 +176,8 @@ def read_votes(
     else:
         found = _read_columns(path, recipe, ignore, keep, waive)
     # A fingerprint covers the classes' indices, and not their names.
-    saved, classes = recipe.classes, found.recipe.classes
-    old, new = ([saved_key(x, recipe.dialect.match) for x in names] for names in (saved, classes))
+    saved, classes, match = recipe.classes, found.recipe.classes, recipe.dialect.match
+    old, new = ([samples.saved_key(x, match) for x in names] for names in (saved, classes))
     if old and new and old != new:
         problem = f"its classes are {listed(classes)}, and the saved vote's are {listed(saved)}"
         raise FileError(path, f"{problem}: this is another file, or the vote was edited")
@@ -198,9 +191,9 @@ def _read_columns(
     keep: Collection[str],
     waive: Collection[str],
 ) -> FileVotes:
-    table, label = read_labelled(path, recipe)
-    recipe, groups = dataclasses.replace(recipe, dialect=table.dialect), read_groups(table, recipe)
-    kept = layout.names_in(table, keep)
+    table, label = samples.read_labelled(path, recipe)
+    recipe = dataclasses.replace(recipe, dialect=table.dialect)
+    groups, kept = samples.read_groups(table, recipe), layout.names_in(table, keep)
     if recipe.columns is None:
         ignore = [*ignore, *filter(None, [recipe.group])]
         columns = layout.input_columns(table, label, ignore, keep)
@@ -211,15 +204,19 @@ def _read_columns(
     voters = [place for place in columns if not may_be_id(table.names[place])]
     others = layout.other_columns(table, [label, *voters])
     if recipe.positive is not None:
-        sample = _real_sample(table.take(columns), table.take([label]), recipe, groups)
-        return sample._replace(votes=_screened(sample.votes, others, waive, kept))
-    chosen = table.take([*columns, label])
-    codes, classes = read_classes(without_gaps(chosen, recipe))
-    waived = waivers(waive, check_voters(chosen, codes, classes, keep, waive))
-    votes = hard_votes(codes[:, :-1], codes[:, -1])
-    votes = votes.having([classes[cast(int, code)] for code in votes.classes], groups)
-    recipe = dataclasses.replace(recipe, classes=tuple(classes))
-    return FileVotes(_screened(votes, others, waived, kept), recipe, table.notes)
+        codes, classes = read_classes(table.take([label]))
+        recipe = _with_positive(path, recipe, classes)
+        outputs, truth = real_outputs(table.take(columns), recipe), np.array(classes)[codes[:, 0]]
+        with noting(table.notes):
+            votes = real_votes(outputs, truth, positive=recipe.positive, groups=groups)
+    else:
+        chosen = table.take([*columns, label])
+        codes, classes = read_classes(without_gaps(chosen, recipe))
+        waive = waivers(waive, check_voters(chosen, codes, classes, keep, waive))
+        votes = hard_votes(codes[:, :-1], codes[:, -1])
+        votes = votes.having([classes[cast(int, code)] for code in votes.classes], groups)
+        recipe = dataclasses.replace(recipe, classes=tuple(classes))
+    return FileVotes(_screened(votes, others, waive, kept), recipe, table.notes)
 
 
 def without_gaps(table: Table, recipe: Recipe) -> Table:
@@ -249,18 +246,6 @@ def _with_positive(path: Path, recipe: Recipe, classes: Sequence[str]) -> Recipe
         raise FileError(path, f"--positive {wanted!r} is not among the labels {listed(classes)}")
     positive = same[0] if len(same) == 1 else wanted
     return dataclasses.replace(recipe, classes=tuple(classes), positive=positive)
-
-
-def _real_sample(
-    voters: Table, labels: Table, recipe: Recipe, groups: Integers | None
-) -> FileVotes:
-    codes, classes = read_classes(labels)
-    truth = np.array(classes)[codes[:, 0]]
-    recipe = _with_positive(labels.path, recipe, classes)
-    outputs = real_outputs(voters, recipe)
-    with noting(voters.notes):
-        votes = real_votes(outputs, truth, positive=recipe.positive, groups=groups)
-    return FileVotes(votes, recipe, voters.notes)
 
 
 _MOST_TEXT = 8 * 2**20

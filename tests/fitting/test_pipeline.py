@@ -9,20 +9,18 @@ from avgbound_jax.tables.fitting.builders import is_tree
 from avgbound_jax.tables.fitting.pipeline import split_order
 
 
-def source(table, labels, names=None):
+def source(table, labels):
     return Source(
-        columns=columns_of(table, names),
+        columns=columns_of(table),
         label=column_of("label", labels),
         classes_of=lambda rows: (range(labels.max() + 1), labels),
     )
 
 
-def fit(table, labels, n_spent, build, names=None):
+def fit(table, labels, n_spent, pool, **options):
     order = np.random.default_rng(0).permutation(len(labels))
-    found = source(table, labels, names)
-    return pipeline.fit_vote(
-        found, order, n_spent, build, lambda v, goal: goal.certify(v), delta=0.05
-    )
+    plan = pipeline.Plan(pool=pool, **options)
+    return pipeline.fit_vote(plan, source(table, labels), order, n_spent)
 
 
 class Guess:
@@ -59,9 +57,10 @@ def test_a_column_is_refused_by_the_last_spent_rows_and_not_by_a_trial():
 
 
 def test_a_rule_that_reads_ahead_and_goes_back_is_refused(monkeypatch):
-    monkeypatch.setattr(pipeline, "spend_rows", lambda first, *_, **__: (first(60), first(50)))
+    monkeypatch.setattr(pipeline, "rows_to_spend", lambda trial, *_, **__: trial(60) or 50)
+    table, labels = np.arange(100)[:, None] ** 2, np.arange(100) % 2
     with pytest.raises(RuntimeError, match="spent cannot be counted"):
-        fit(np.arange(100)[:, None] ** 2, np.arange(100) % 2, None, None)
+        fit(table, labels, None, lambda _: voters.Average(Guess()))
 
 
 def test_the_order_serves_a_source_that_is_sorted_by_label():
@@ -81,8 +80,7 @@ def test_saved_trees_learn_a_parity_of_cuts_categories_and_gaps():
     size, colour = rng.choice([1, 2, 3, 4, np.nan], 600), rng.choice(["a", "b", "c"], 600)
     table = np.array([size.astype(object), colour], object).T
     labels = ((size > 2) + 2 * np.isnan(size) + (colour == "b")) % 3
-    options = {"n_cuts": 5, "n_estimators": 3, "random_state": 0}
-    vote = fit(table, labels, 400, lambda spent: voters.build_trees(spent, **options))
+    vote = fit(table, labels, 400, "trees", n_cuts=5, n_trees=3)
     assert all(is_tree(tree, len(vote.voters.pool.questions), 3) for tree in vote.voters.trees)
     assert not is_tree(vote.voters.trees[0], 2, 3)
     assert (vote.votes.outputs() == 1).all()

@@ -19,7 +19,7 @@ def vote():
     """A vote that keeps every voter."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fit, "weigh", lambda *_: (np.full(7, 1 / 7), None))
-        return fit.fit_mixed(ROWS, seed=0).vote
+        return fit.fit_mixed(ROWS, seed=0)[0]
 
 
 def test_no_saved_array_holds_a_row(vote):
@@ -63,7 +63,7 @@ def test_the_rows_of_a_rare_class_leave_no_trace():
 
     def saved(features):
         rows = LabelledRows(features, ROWS.categorical, labels, groups)
-        return fit.fit_mixed(rows, seed=0).vote.to_dict()
+        return fit.fit_mixed(rows, seed=0)[0].to_dict()
 
     assert saved(FEATURES[:16]) == saved(np.r_[FEATURES[-2:], FEATURES[2:16]])
 

@@ -6,19 +6,19 @@ from scipy import stats
 
 from avgbound_jax.models import CertifiedVoteClassifier
 from avgbound_jax.tables.fitting import builders as voters
-from avgbound_jax.tables.mixed.weighting import Estimate, Fitted, spend_rows
+from avgbound_jax.tables.mixed.weighting import Estimate, rows_to_spend
 
 
 def spend(total, curve):
     """The rows spent on a learner whose error on n rows is `curve(n)`, and every n asked for."""
     asked = []
 
-    def fit(n):
-        return Fitted(n, curve and Estimate(curve(n), min(2.5 * curve(n), 1) + 1 / n))
+    def trial(n):
+        asked.append(n)
+        return curve and Estimate(curve(n), min(2.5 * curve(n), 1) + 1 / n)
 
-    n_spent, vote = spend_rows(lambda n: asked.append(n) or n, total, fit, delta=0.05)
-    assert vote == n_spent
-    return n_spent, asked
+    n_spent = rows_to_spend(trial, total, delta=0.05)
+    return n_spent, [*asked, n_spent]
 
 
 @pytest.mark.parametrize("total", [2, 3, 199, 200, 201, 2000, 10**5, 10**8])

@@ -26,7 +26,7 @@ def vote(messy):
     """A vote that keeps every voter."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fit, "weigh", lambda *_: (np.full(7, 1 / 7), None))
-        return fit_mixed(messy(160), seed=0).vote
+        return fit_mixed(messy(160), seed=0)[0]
 
 
 def restored(vote, n_columns, n_classes):
@@ -138,7 +138,7 @@ HALVES = np.arange(30) % 2
 )
 def test_awkward_tables(features, labels, learnable):
     features, labels = np.array(features, float), np.array(labels, int)
-    vote = fit_mixed(LabelledRows(features, np.zeros(features.shape[1], bool), labels), seed=0).vote
+    vote = fit_mixed(LabelledRows(features, np.zeros(features.shape[1], bool), labels), seed=0)[0]
     vote = restored(vote, features.shape[1], labels.max() + 1)
     probabilities = vote.weights @ vote.probabilities(features)
     np.testing.assert_allclose(probabilities.sum(1), 1)
@@ -154,7 +154,7 @@ def test_choosing_among_many_columns_does_not_flatter_the_estimate():
 
 
 def test_the_seed_settles_the_vote(messy):
-    first, again, other = (fit_mixed(messy(24), seed=seed).vote.to_dict() for seed in (0, 0, 1))
+    first, again, other = (fit_mixed(messy(24), seed=seed)[0].to_dict() for seed in (0, 0, 1))
     assert first == again != other
 
 

@@ -8,7 +8,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,22 +67,10 @@ class Spent(NamedTuple):
     aim: Aim | None = None
 
 
-class Voters(Protocol):
-    @property
-    def pool(self) -> Any:
-        """What the voters are made of."""
-
-    def choices(self, frame: Frame) -> np.ndarray:
-        """(m, M): each voter's class, as a place among the classes of the spent rows."""
-
-
-Builder = Callable[[Spent], Voters]
-
-
 class Constant:
     """The only voter that rows of one class can give."""
 
-    pool = None
+    pool: Any = None
 
     def choices(self, frame: Frame) -> np.ndarray:
         return np.zeros((frame.n_rows, 1), np.uint8)
@@ -147,7 +135,12 @@ class Average(NamedTuple):
         return _narrow([self.probabilities(frame).argmax(1)])
 
 
-def build_mixed(spent: Spent, *, seed: int) -> Average:
+# Each has a `pool`, which its voters are made of, and their (m, M) `choices` on a frame, as places
+# among the classes of the spent rows.
+Voters = Constant | Stumps | QuestionTrees | Average
+
+
+def build_mixed(spent: Spent, seed: int) -> Average:
     categorical = np.array([feature.kind == "category" for feature in spent.frame.features])
     rows = LabelledRows(spent.frame.matrix(), categorical, spent.labels, spent.groups)
     return Average(*fit_mixed(rows, seed=seed))

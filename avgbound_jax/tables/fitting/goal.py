@@ -108,9 +108,7 @@ class Goal:
 
         from avgbound_jax.certificates.learning import learn
 
-        key = jax.random.key(seed)
-        found = learn(key, votes, risk=self.argument, **options)
-        return self._qualified(found)
+        return self._qualified(learn(jax.random.key(seed), votes, risk=self.argument, **options))
 
     def decide(self, totals: Floats, classes: Sequence[Any]) -> Integers:
         """Each row's place among `classes`, or `ABSTAINS`, from their (m, C) weights."""
@@ -133,9 +131,6 @@ class Goal:
             else cert
             for cert in as_tuple(found)
         )
-
-
-ERROR_RATE = Goal()
 
 
 def require_met(certificates: Certificates) -> None:

@@ -15,7 +15,7 @@ import math
 import numbers
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,16 +29,9 @@ from avgbound_jax.tables import screening
 from avgbound_jax.tables.columns import CellError, Column, Source, columns_of
 from avgbound_jax.tables.features import Feature, Frame, describe, misgivings, read, read_frame
 from avgbound_jax.tables.fitting import builders
-from avgbound_jax.tables.fitting.builders import Average, Builder, Spent, Voters, count_votes
-from avgbound_jax.tables.fitting.goal import (
-    ERROR_RATE,
-    Certificates,
-    Goal,
-    aim_of,
-    class_factors,
-    require_met,
-)
-from avgbound_jax.tables.mixed.weighting import Fitted, spend_rows
+from avgbound_jax.tables.fitting.builders import Average, Spent, Voters, count_votes
+from avgbound_jax.tables.fitting.goal import Certificates, Goal, aim_of, class_factors, require_met
+from avgbound_jax.tables.mixed.weighting import Estimate, rows_to_spend
 
 _FEW_ROWS = 500  # A trial on fewer rows may mistake a column's type by chance.
 
@@ -56,57 +49,39 @@ class FittedVote(NamedTuple):
 
 
 def fit_vote(
-    source: Source,
-    order: Integers,
-    n_spent: int | None,
-    build: Builder,
-    certify: Callable[[Votes, Goal], Certificates],
-    *,
-    delta: float,
-    goal: Goal = ERROR_RATE,
-    max_votes: float = math.inf,
+    plan: "Plan", source: Source, order: Integers, n_spent: int | None, max_votes: float = math.inf
 ) -> FittedVote:
     """Builds voters on the first `n_spent` units of `order`, and certifies them on the others.
 
     With None, more rows are spent for as long as the rows spent so far say that it pays. That
-    needs a builder of an `Average`, which estimates its own error.
+    needs a plan for an `Average`, which estimates its own error.
     """
     truth = np.unique(source.label.as_categories(), return_inverse=True)[1]
     survey = screening.Survey(source.columns, truth, source.groups, source.ignored)
     vouched = {*source.keep, *source.categorical}
     waived, _ = run_doubts(source.waive, vouched, repeated_ids=survey.repeated_ids())
-    stages: list[tuple[int, Spent, Integers, list[Note]]] = []
+    n_seen, lenient = 0, n_spent is None
 
-    def first(n: int) -> Spent:
-        if stages and n < stages[-1][0]:
+    def first(n: int) -> tuple[Spent, Integers, list[Note]]:
+        nonlocal n_seen
+        if n < n_seen:
             raise RuntimeError("rows that were spent cannot be counted")
-        stages[:] = [(n, *_spend(source, order[:n], goal, lenient=n_spent is None))]
-        return stages[-1][1]
+        n_seen = n
+        return _spend(source, order[:n], plan.goal, lenient=lenient)
 
-    def aimed(spent: Spent) -> Voters:
-        found = build(spent)
-        if not isinstance(found, Average):
-            return found
-        if spent.aim is not None:
-            factors, estimate = class_factors(spent.aim, spent.labels, found.estimate, delta)
-            found = found._replace(factors=factors, estimate=estimate)
-        return found._replace(soft=goal.needs_leads)
-
-    def try_out(spent: Spent) -> Fitted[Average]:
-        average = cast(Average, aimed(spent))
-        return Fitted(average, average.estimate)
+    def trial(n: int) -> Estimate | None:
+        return plan.average(first(n)[0]).estimate
 
     if n_spent is None:
-        voters: Voters = spend_rows(first, len(order), try_out, delta=delta)[1]
-    else:
-        voters = aimed(first(n_spent))
-    ((n, spent, labels, notes),) = stages
+        n_spent = rows_to_spend(trial, len(order), delta=plan.delta)
+    spent, labels, notes = first(n_spent)
+    voters = plan.build(spent)
     if len(spent.labels) < _FEW_ROWS:
         # No more rows will be spent, so an unreadable cell now raises.
-        _spend(source, order[:n], goal, lenient=False)
-    features, rows = spent.frame.features, np.sort(source.rows_of(order[n:])[0])
+        _spend(source, order[:n_spent], plan.goal, lenient=False)
+    features, rows = spent.frame.features, np.sort(source.rows_of(order[n_spent:])[0])
     classes = source.named(spent.classes)
-    goal = _with_classes(goal, classes, len(spent.classes), notes)
+    goal = _with_classes(plan.goal, classes, len(spent.classes), notes)
     frame = read_frame(features, source.columns, rows, source.raw)
     groups = None if source.groups is None else source.groups[rows]
     is_read = functools.partial(_is_read, voters, frame)
@@ -124,7 +99,7 @@ def fit_vote(
     votes = dataclasses.replace(votes, screened=screened._replace(twins=twins))
     found = tuple(
         dataclasses.replace(cert, caveats=(*cert.caveats, *caveats))
-        for cert in certify(votes, goal)
+        for cert in plan.certify(votes, goal)
     )
     aside = np.delete(np.arange(len(labels)), rows)
     return FittedVote(voters, features, spent.classes, aside, votes, found, notes)
@@ -178,9 +153,8 @@ def _spend(
             features.append(feature)
             notes += misgivings(feature, column, rows)
     if not features:
-        raise ValueError(
-            ": ".join(["no column is left to be a feature", *(n.text for n in notes[:1])])
-        )
+        cause = f": {notes[0].text}" if notes else ""
+        raise ValueError(f"no column is left to be a feature{cause}")
     frame = read_frame(features, source.columns, rows, source.raw)
     seen = source.named(classes)[: len(classes)]
     aim = aim_of(goal.over(seen), seen) if len(seen) > 1 else None
@@ -204,14 +178,14 @@ class Plan:
         seed: of the split, the voters and the search.
     """
 
-    pool: str | Builder = "mixed"
+    pool: str | Callable[[Spent], Average] = "mixed"
     fraction: float | None = None
     n_cuts: int | None = None
     n_trees: int = N_TREES
     max_depth: int | None = None
     method: str | None = None
     prior_fraction: float | None = None
-    goal: Goal = ERROR_RATE
+    goal: Goal = dataclasses.field(default_factory=Goal)
     delta: float = 0.05
     seed: int = 0
 
@@ -231,16 +205,7 @@ class Plan:
         if self.pool in KINDS:  # The user's own estimators may refer to columns by position.
             columns = sorted(source.columns, key=lambda column: _name_order(column.name))
             source = dataclasses.replace(source, columns=columns)
-        vote = fit_vote(
-            source,
-            split_order(source, self.seed),
-            n_spent,
-            self._builder(),
-            self._certify,
-            delta=self.delta,
-            goal=self.goal,
-            max_votes=max_votes,
-        )
+        vote = fit_vote(self, source, split_order(source, self.seed), n_spent, max_votes)
         require_met(vote.certificates)
         return vote
 
@@ -268,22 +233,24 @@ class Plan:
             return None
         return min(max(round(wanted), 2), total - 1)
 
-    def _builder(self) -> Builder:
-        if callable(self.pool):
-            return self.pool
-        if self.pool == "mixed":
-            return functools.partial(builders.build_mixed, seed=self.seed)
+    def build(self, spent: Spent) -> Voters:
+        if callable(self.pool) or self.pool == "mixed":
+            return self.average(spent)
         n_cuts = _N_CUTS[self.pool] if self.n_cuts is None else self.n_cuts
         if self.pool == "stumps":
-            return functools.partial(builders.build_stumps, n_cuts=n_cuts)
-        forest = {
-            "n_estimators": self.n_trees,
-            "max_depth": self.max_depth,
-            "random_state": self.seed,
-        }
-        return lambda spent: builders.build_trees(spent, n_cuts=n_cuts, **forest)
+            return builders.build_stumps(spent, n_cuts=n_cuts)
+        sizes = {"n_estimators": self.n_trees, "max_depth": self.max_depth}
+        return builders.build_trees(spent, n_cuts=n_cuts, random_state=self.seed, **sizes)
 
-    def _certify(self, votes: Votes, goal: Goal) -> Certificates:
+    def average(self, spent: Spent) -> Average:
+        """The mixed vote or the user's estimators, aimed at the goal."""
+        found = self.pool(spent) if callable(self.pool) else builders.build_mixed(spent, self.seed)
+        if spent.aim is not None:
+            factors, estimate = class_factors(spent.aim, spent.labels, found.estimate, self.delta)
+            found = found._replace(factors=factors, estimate=estimate)
+        return found._replace(soft=self.goal.needs_leads)
+
+    def certify(self, votes: Votes, goal: Goal) -> Certificates:
         if not self.searches:
             return goal.certify(votes, delta=self.delta)
         search = {"method": self.method, "prior_fraction": self.prior_fraction}

@@ -134,6 +134,29 @@ def encode(encoding: Encoding, features: Floats) -> Singles:
     return inputs
 
 
+_MOST_INPUTS = 512
+# These cap rows times classes and rows times inputs, and so the memory that a fit takes.
+_MOST_TARGETS, _MOST_CELLS = 10**7, 4 * 10**7
+
+
+def task_of(rows: LabelledRows, n_classes: int, seed: int) -> tuple[Encoding, Task]:
+    """The encoding of `rows`, and what the voters are fitted on."""
+    encoding = fit_encoding(rows)
+    labels = rows.labels[: _MOST_TARGETS // n_classes]
+    groups = None if rows.groups is None else rows.groups[: len(labels)]
+    if groups is not None and not groups.any():  # A lone group cannot be held out.
+        groups = None
+    folds, most = stratified_folds(labels, groups), min(_MOST_INPUTS, _MOST_CELLS // len(labels))
+    if len(encoding) > most:
+        # Voters would look too good on rows that helped to choose the inputs. So one fold takes no
+        # part in that choice, and the voters are weighted on that fold alone.
+        folds = folds[:1]
+        encoding = screen(encoding, rows, np.delete(np.arange(len(labels)), folds[0]), most)
+    inputs = encode(encoding, rows.features[: len(labels)])
+    targets = np.eye(n_classes, dtype=np.float32)[labels]
+    return encoding, Task(inputs, targets, folds, np.random.default_rng(seed), groups)
+
+
 def fit_encoding(rows: LabelledRows) -> Encoding:
     """An encoding of the columns that vary."""
     parts: list[Curve | Indicator] = []

@@ -19,17 +19,9 @@ import numpy as np
 from scipy import linalg, special
 
 from avgbound_jax._types import Integers
+from avgbound_jax.tables.mixed import vote
 from avgbound_jax.tables.mixed.encoding import Singles, Task
-from avgbound_jax.tables.mixed.vote import (
-    KERNEL_ONE,
-    METRIC_ONE,
-    KernelVoter,
-    LandmarkVoter,
-    gram,
-    project,
-    squared_distances,
-    whole_numbers,
-)
+from avgbound_jax.tables.mixed.vote import KernelVoter, LandmarkVoter, gram, project
 
 LEAST_RIDGE = 1e-3
 
@@ -116,7 +108,7 @@ def loss_gradient(
     scales, mixing, power, ridge, factor = _unpacked(point, inputs.dtype)
     scaled = (inputs - inputs.mean(0)) * scales
     moved = project(scaled, mixing)
-    squares = np.maximum(squared_distances(moved, moved), 1e-10)
+    squares = np.maximum(vote.squared_distances(moved, moved), 1e-10)
     log_squares = np.log(squares)
     exponents = np.exp(power / 2 * log_squares)
     kernel = np.exp(-np.minimum(exponents, 25))
@@ -218,16 +210,16 @@ def fit_kernel(task: Task, *, kind: Inputs) -> tuple[KernelVoter, Singles]:
     if len(learned) > 1:
         del solve  # It holds a large matrix.
         solve = solver(settings)
-    coefficients, scale = whole_numbers(solve(np.arange(0))[0] @ to_classes, 20)
-    metric, step = whole_numbers(settings.metric, 12)
+    coefficients, scale = vote.whole_numbers(solve(np.arange(0))[0] @ to_classes, 20)
+    metric, step = vote.whole_numbers(settings.metric, 12)
     voter = KernelVoter(
         f"kernel on {kind} inputs",
-        scale / KERNEL_ONE,
+        scale / vote.KERNEL_ONE,
         tuple(offsets.tolist()),
         centres=task.inputs[:n_centres].astype(np.int64),
         coefficients=coefficients,
         metric=metric,
-        radius=1 / (step * METRIC_ONE),
+        radius=1 / (step * vote.METRIC_ONE),
         power=settings.power,
     )
     return voter, scores[np.concatenate(task.folds)]
@@ -311,7 +303,7 @@ _SHARES = np.array([0.7, 0.1, 0.1, 0.1, 0.4, -0.4], np.float32)
 
 def without_rows(machine: KernelVoter, inputs: Singles, rng: np.random.Generator) -> LandmarkVoter:
     """A voter whose scores are close to those of `machine`, which was fitted on `inputs`."""
-    inputs, metric = inputs[:_MOST_ROWS], machine.metric / (METRIC_ONE * machine.radius)
+    inputs, metric = inputs[:_MOST_ROWS], machine.metric / (vote.METRIC_ONE * machine.radius)
     (n_rows, width), middle = inputs.shape, inputs.mean(0)
     nearest = _neighbours(project(inputs - middle, metric.astype(np.float32)))
     wanted = np.clip(n_rows // 2, _FEW_CENTRES, _MOST_CENTRES)
@@ -327,10 +319,10 @@ def without_rows(machine: KernelVoter, inputs: Singles, rng: np.random.Generator
         kernel = gram(project(blends - middle, metric), moved, machine.power)
         products += kernel.T @ kernel
         moments += kernel.T @ (machine.scores(blends) - machine.offsets)
-    coefficients, step = whole_numbers(np.linalg.solve(products, moments), 20)
+    coefficients, step = vote.whole_numbers(np.linalg.solve(products, moments), 20)
     shape = machine.metric, machine.radius, machine.power
     return LandmarkVoter(
-        machine.name, step / KERNEL_ONE, machine.offsets, centres, coefficients, *shape
+        machine.name, step / vote.KERNEL_ONE, machine.offsets, centres, coefficients, *shape
     )
 
 
@@ -338,7 +330,7 @@ def _neighbours(moved: Singles) -> Integers:
     """For each row, the nearest of the others."""
     n_near, nearest = min(_NEIGHBOURS, len(moved) - 1), []
     for rows in np.array_split(np.arange(len(moved)), len(moved) // 256 + 1):
-        squares = squared_distances(moved[rows], moved)
+        squares = vote.squared_distances(moved[rows], moved)
         squares[np.arange(len(rows)), rows] = np.inf
         nearest.append(squares.argpartition(n_near - 1)[:, :n_near].copy())
     return np.concatenate(nearest)

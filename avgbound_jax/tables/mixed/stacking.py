@@ -9,29 +9,12 @@ from scipy import optimize, special
 
 from avgbound_jax._support import progress, serial_blas
 from avgbound_jax._types import Floats, Integers
-from avgbound_jax.tables.mixed.encoding import (
-    FEWEST_ROWS,
-    NO_INPUT,
-    UNIT,
-    Encoding,
-    LabelledRows,
-    Singles,
-    Task,
-    encode,
-    fit_encoding,
-    screen,
-    stratified_folds,
-)
+from avgbound_jax.tables.mixed import encoding, vote
+from avgbound_jax.tables.mixed.encoding import FEWEST_ROWS, LabelledRows, Singles, Task
 from avgbound_jax.tables.mixed.kernel_machine import fit_kernel, without_rows
 from avgbound_jax.tables.mixed.trees import fit_boosted_trees, fit_random_trees
-from avgbound_jax.tables.mixed.vote import (
-    AnyVoter,
-    KernelVoter,
-    LinearVoter,
-    MixedVote,
-    whole_numbers,
-)
-from avgbound_jax.tables.mixed.weighting import Fitted, calibrate, weigh
+from avgbound_jax.tables.mixed.vote import AnyVoter, KernelVoter, LinearVoter, MixedVote
+from avgbound_jax.tables.mixed.weighting import Estimate, calibrate, weigh
 
 _PENALTIES = (50.0, 10.0, 2.0, 0.4, 0.08)
 _SHRINKAGES = (0.02, 0.15, 0.5, 0.9)
@@ -82,14 +65,14 @@ def fit_discriminant(task: Task) -> tuple[LinearVoter, Floats]:
 
 def _design(task: Task) -> tuple[Singles, Integers]:
     """The centred inputs with a last column of ones, and the labels of the folds' rows."""
-    centred = (task.inputs - task.inputs.mean(0)) / UNIT
+    centred = (task.inputs - task.inputs.mean(0)) / encoding.UNIT
     labels = task.targets[np.concatenate(task.folds)].argmax(1)
     return np.column_stack([centred, np.ones_like(centred[:, 0])]), labels
 
 
 def _voter(name: str, model: Floats, task: Task) -> LinearVoter:
     """The voter whose scores are the design times `model`."""
-    coefficients, scale = whole_numbers(model[:-1] / UNIT, 14)
+    coefficients, scale = vote.whole_numbers(model[:-1] / encoding.UNIT, 14)
     offsets = model[-1] - scale * (task.inputs.mean(0) @ coefficients)
     return LinearVoter(name, scale, tuple(offsets.tolist()), coefficients)
 
@@ -111,10 +94,6 @@ def _logistic(design: Singles, targets: Singles, penalty: float, start: Floats) 
     return found.x.reshape(start.shape)
 
 
-_MOST_INPUTS = 512
-# These cap rows times classes and rows times inputs, and so the memory that a fit takes.
-_MOST_TARGETS, _MOST_CELLS = 10**7, 4 * 10**7
-
 # Each gives a voter, and the scores on the folds' rows of voters like it that never saw them.
 Fitter = Callable[[Task], tuple[AnyVoter, np.ndarray]]
 FITTERS: tuple[Fitter, ...] = (
@@ -130,10 +109,11 @@ _FEW_ROWS = 500
 
 
 @serial_blas()  # More threads would gain little, and would change the rounding.
-def fit_mixed(rows: LabelledRows, *, seed: int) -> Fitted[MixedVote]:
+def fit_mixed(rows: LabelledRows, *, seed: int) -> tuple[MixedVote, Estimate | None]:
     """The mixed vote of `rows`, which are in random order, and how it does out of fold.
 
     The rows of a very rare class are left out, since that class's coefficients would show them.
+    There is no estimate if the rows are too few or all of one class.
     """
     import sklearn
 
@@ -141,8 +121,8 @@ def fit_mixed(rows: LabelledRows, *, seed: int) -> Fitted[MixedVote]:
     if np.count_nonzero(sizes >= FEWEST_ROWS) < 2:
         offsets = tuple(np.log(sizes + 1e-3).tolist())
         constant = LinearVoter("constant", 0.0, offsets, np.zeros((1, len(sizes)), np.int64))
-        return Fitted(MixedVote(NO_INPUT, (constant,), (1.0,)), None)
-    encoding, task = _task(rows.where(sizes[rows.labels] >= FEWEST_ROWS), len(sizes), seed)
+        return MixedVote(encoding.NO_INPUT, (constant,), (1.0,)), None
+    parts, task = encoding.task_of(rows.where(sizes[rows.labels] >= FEWEST_ROWS), len(sizes), seed)
     labels = task.targets[np.concatenate(task.folds)].argmax(1)
     voters, probabilities = [], []
     fitters = FITTERS + STEADY_FITTERS * (len(rows.labels) < _FEW_ROWS)
@@ -158,21 +138,4 @@ def fit_mixed(rows: LabelledRows, *, seed: int) -> Fitted[MixedVote]:
         without_rows(voter, task.inputs, task.rng) if isinstance(voter, KernelVoter) else voter
         for voter in itertools.compress(voters, weights)
     )
-    return Fitted(MixedVote(encoding, kept, tuple(weights[weights > 0].tolist())), estimate)
-
-
-def _task(rows: LabelledRows, n_classes: int, seed: int) -> tuple[Encoding, Task]:
-    encoding = fit_encoding(rows)
-    labels = rows.labels[: _MOST_TARGETS // n_classes]
-    groups = None if rows.groups is None else rows.groups[: len(labels)]
-    if groups is not None and not groups.any():  # A lone group cannot be held out.
-        groups = None
-    folds, most = stratified_folds(labels, groups), min(_MOST_INPUTS, _MOST_CELLS // len(labels))
-    if len(encoding) > most:
-        # Voters would look too good on rows that helped to choose the inputs. So one fold takes no
-        # part in that choice, and the voters are weighted on that fold alone.
-        folds = folds[:1]
-        encoding = screen(encoding, rows, np.delete(np.arange(len(labels)), folds[0]), most)
-    inputs = encode(encoding, rows.features[: len(labels)])
-    targets = np.eye(n_classes, dtype=np.float32)[labels]
-    return encoding, Task(inputs, targets, folds, np.random.default_rng(seed), groups)
+    return MixedVote(parts, kept, tuple(weights[weights > 0].tolist())), estimate

@@ -119,12 +119,8 @@ class _Booster:
         gradients, curvatures = self.targets - probabilities, probabilities * (1 - probabilities)
         tree = self._tree(gradients, curvatures.sum(0) + 1e-6, searched)
         leaves = tree.apply(self.task.inputs)
-        entries = (
-            np.ones(len(self.rows), np.float32),
-            leaves[self.rows],
-            np.r_[: len(self.rows) + 1],
-        )
-        members = sparse.csc_array(entries, (tree.node_count, len(self.rows)))
+        ones, starts = np.ones(len(self.rows), np.float32), np.arange(len(self.rows) + 1)
+        members = sparse.csc_array((ones, leaves[self.rows], starts), (tree.node_count, len(ones)))
         newton = np.clip((members @ gradients.T) / (members @ curvatures.T + 1), -8, 8)
         # With two classes, both scores move the same boundary, so each takes half a step.
         values = np.rint(_VALUE_ONE * self.rate * min(len(gradients) - 1, 2) / 2 * newton)

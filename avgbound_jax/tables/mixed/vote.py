@@ -151,9 +151,8 @@ class FourierVoter(Voter, frozen=True, tag="fourier", dict=True):
         phases *= self.rates  # An overflow drops only whole turns.
         phases //= TURN // len(_WAVES)
         phases &= len(_WAVES) - 1
-        return _WAVES.take(phases, axis=0).reshape(len(inputs), -1) @ self.coefficients.astype(
-            float
-        )
+        waves = _WAVES.take(phases, axis=0).reshape(len(inputs), -1)
+        return waves @ self.coefficients.astype(float)
 
 
 class TreeVoter(Voter, frozen=True, tag="trees", dict=True):

@@ -6,14 +6,12 @@ Where rows come in groups, the groups are counted in their place.
 """
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
 from avgbound_jax._types import Floats, Integers
-
-Vote = TypeVar("Vote")
 
 _LEAST_PROBABILITY = 0.003  # No one row can rule a voter out.
 _LEAST_WEIGHT = 0.03  # A lighter voter is not worth storing or running.
@@ -50,13 +48,6 @@ class Parts(NamedTuple):
         sizes = np.maximum(self.fractions * n_rows, 1e-3)
         wrong = np.minimum(self.errors, 0.99) * sizes
         return float(self.costs @ special.betainccinv(wrong + 1, sizes - wrong, delta / len(sizes)))
-
-
-class Fitted(NamedTuple, Generic[Vote]):
-    """A vote, with no `estimate` if its rows were too few or all of one class."""
-
-    vote: Vote
-    estimate: Estimate | None
 
 
 def calibrate(scores: np.ndarray, labels: Integers) -> tuple[float, float]:
@@ -98,31 +89,27 @@ def weigh(probabilities: Floats, labels: Integers) -> tuple[Floats, Estimate]:
     return weights, Estimate(float(np.mean(vote.argmax(1) != labels)), float(loss), vote, labels)
 
 
-Spent = TypeVar("Spent")
-
 _FEWEST_FOR_TRIALS = 200
 _TRIALS = ((0.12, 800), (0.25, 2000))  # Each takes this fraction of the rows, up to this many.
 _FRACTIONS = np.linspace(0.35, 0.9, 56)
 _MOST_SPENT = 300_000
 
 
-def spend_rows(
-    first: Callable[[int], Spent], total: int, fit: Callable[[Spent], Fitted[Vote]], *, delta: float
-) -> tuple[int, Vote]:
-    """The number n of rows to spend out of `total`, and the vote `fit(first(n))`.
+def rows_to_spend(trial: Callable[[int], Estimate | None], total: int, *, delta: float) -> int:
+    """The number n of rows to spend out of `total`, given how a `trial` on the first few does.
 
-    `first` is called with rising numbers below `total`, of which n is the last. So the choice to
-    stop at n never depends on a later row, and those rows stay independent of the vote.
+    `trial` is called with rising numbers below n, which is below `total`. So the choice to stop at
+    n never depends on a later row, and those rows stay independent of the vote.
     """
     n_spent = min((total + 1) // 2, _MOST_SPENT)
     if total >= _FEWEST_FOR_TRIALS:
         few, more = (min(round(fraction * total), most) for fraction, most in _TRIALS)
-        earlier, later = fit(first(few)).estimate, fit(first(more)).estimate
+        earlier, later = trial(few), trial(more)
         if earlier and later:
             exponent = _exponent(earlier, later, more / few)
             parts = later.parts or Parts(np.ones(1), np.ones(1), np.array([later.error]))
             n_spent = _best_size(parts, more, exponent, total, delta)
-    return n_spent, fit(first(n_spent)).vote
+    return n_spent
 
 
 def _exponent(earlier: Estimate, later: Estimate, growth: float) -> float:

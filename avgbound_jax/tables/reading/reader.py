@@ -19,16 +19,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from avgbound_jax import _text
+from avgbound_jax.tables.reading import table as disk
 from avgbound_jax.tables.reading import typed
-from avgbound_jax.tables.reading.table import (
-    Dialect,
-    FileError,
-    Table,
-    check_shape,
-    listed,
-    read_text,
-)
-from avgbound_jax.tables.reading.typed import UNSAVED, Workbook
+from avgbound_jax.tables.reading.table import Dialect, FileError, Table, listed
 
 # At equal merit the first wins: a file with semicolons may hold commas in its numbers.
 _SEPARATORS = "\t;,| "
@@ -141,10 +134,10 @@ class Reader:
         if self.dialect.sheet is not None and suffix not in _WORKBOOKS:
             self.notes.append("this is no workbook, so --sheet has no effect")
         if is_text(self.path):
-            return self.parse(*read_text(self.path, self.dialect.encoding))
+            return self.parse(*disk.read_text(self.path, self.dialect.encoding))
         with self.path.open("rb") as file, self._naming_format():
             if suffix in _WORKBOOKS:
-                return self._workbook(Workbook(self.path, file))
+                return self._workbook(typed.Workbook(self.path, file))
             found = typed.Parquet(self.path, file)
             return self._typed(found.read(self._unused(found.names), self._needed(found.names)))
 
@@ -158,7 +151,7 @@ class Reader:
             return self._typed(typed.read_libsvm(self.path, text, only))
         separator, header = find_separator(text, self.wanted, header=self.dialect.header)
         n_lines = max(text.count("\n"), text.count("\r"))
-        check_shape(self.path, n_lines - header.line, len(header.names))
+        disk.check_shape(self.path, n_lines - header.line, len(header.names))
         rows = split(text, separator, start=self._start(header), strict=True)
         try:
             table = self._marked(self._table(header.names, rows, self.dialect.header))
@@ -172,7 +165,7 @@ class Reader:
             )
         return table
 
-    def _workbook(self, book: Workbook) -> Table:
+    def _workbook(self, book: typed.Workbook) -> Table:
         """The sheet that was named, or else the first that has most of the wanted columns."""
         sheets, best = book.visible, None
         if self.dialect.sheet is not None:
@@ -350,7 +343,7 @@ def _without_namesakes(table: Table) -> Table:
 
 def _refuse_unsaved(table: Table) -> None:
     problem = "is a formula with no saved value: open the workbook in a spreadsheet and save it"
-    if UNSAVED in table.names:
-        raise table.error(f"the name of column {table.names.index(UNSAVED) + 1} {problem}")
-    if UNSAVED in (used := table.used()).texts:
-        used.refuse(used.codes == used.texts.index(UNSAVED), problem, ignorable=True)
+    if typed.UNSAVED in table.names:
+        raise table.error(f"the name of column {table.names.index(typed.UNSAVED) + 1} {problem}")
+    if typed.UNSAVED in (used := table.used()).texts:
+        used.refuse(used.codes == used.texts.index(typed.UNSAVED), problem, ignorable=True)

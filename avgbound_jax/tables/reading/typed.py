@@ -24,14 +24,7 @@ from numpy.lib import format as npy
 from avgbound_jax._arrays import text_of
 from avgbound_jax._support import require
 from avgbound_jax.tables.reading import table as disk
-from avgbound_jax.tables.reading.table import (
-    MAX_CELL_LENGTH,
-    Declared,
-    FileError,
-    check_bytes,
-    check_shape,
-    listed,
-)
+from avgbound_jax.tables.reading.table import Declared, FileError, check_shape, listed
 
 UNSAVED = "=…"  # Stands for a formula whose value the file does not hold.
 
@@ -45,7 +38,7 @@ class Workbook:
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:
         styles = require("openpyxl.styles.stylesheet", "tables").Stylesheet
-        check_bytes(path, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
+        disk.check_bytes(path, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
         book = require("openpyxl.reader.excel", "tables").ExcelReader(file, keep_links=False)
         book.read_manifest()
         book.read_strings()
@@ -296,8 +289,8 @@ class Parquet:
         stored = sum(chunk.total_uncompressed_size for chunk in chunks)
         if stored <= room and chunks and re.search("string|binary", str(kind)):
             for lengths in self._lengths(name):
-                if lengths.max(initial=0) > MAX_CELL_LENGTH:
-                    raise OverflowError(f"has a cell of more than {MAX_CELL_LENGTH:,} bytes")
+                if lengths.max(initial=0) > disk.MAX_CELL_LENGTH:
+                    raise OverflowError(f"has a cell of more than {disk.MAX_CELL_LENGTH:,} bytes")
                 if (written := written + int(lengths.sum())) > room:
                     break
         if max(stored, written) > room:
