@@ -18,16 +18,8 @@ import scipy.special
 from numpy.typing import NDArray
 
 from avgbound_jax._types import Floats
-from avgbound_jax.models.ensemble import (
-    Codes,
-    Ensemble,
-    LeakTest,
-    inexpressible,
-    is_a,
-    numeric_column,
-    row_batches,
-    validated,
-)
+from avgbound_jax.models import ensemble
+from avgbound_jax.models.ensemble import Codes, Ensemble, LeakTest, inexpressible, is_a
 from avgbound_jax.models.forests import SubEstimator, cart_tests
 from avgbound_jax.models.leaks import MAX_TREES, LeafCounts, bin_edge_test, leaf_count_test
 
@@ -90,15 +82,14 @@ class Boosted(Ensemble):
         return self._add_up(values, len(leaves))
 
     def leak_tests(self, X: Any, labels: Codes) -> Iterator[LeakTest]:
-        batches = row_batches(X, len(self.trees))
+        batches = ensemble.row_batches(X, len(self.trees))
         leaves = np.concatenate([self.leaves(part)[:, :MAX_TREES].copy() for _, part in batches])
         yield leaf_count_test(self.leaf_counts(leaves, labels), labels)
         cuts = collections.defaultdict(list)
         for feature, cut in (pair for tree in self.trees for pair in tree.cuts):
             cuts[feature].append(cut)
-        yield bin_edge_test(
-            zip(self.columns(X, list(cuts)), map(np.array, cuts.values()), strict=True)
-        )
+        columns = self.columns(X, list(cuts))
+        yield bin_edge_test(zip(columns, map(np.array, cuts.values()), strict=True))
         if losses := self.stopping_losses():
             yield self._early_stopping_test(X, labels, losses)
 
@@ -108,14 +99,14 @@ class Boosted(Ensemble):
 
     def columns(self, X: Any, features: list[int]) -> Iterator[Floats]:
         """Some columns, as the trees compare them with their thresholds."""
-        return (numeric_column(X, feature) for feature in features)
+        return (ensemble.numeric_column(X, feature) for feature in features)
 
     def stopping_losses(self) -> list[float]:
         """If early stopping chose the number of rounds, the losses of its evaluation sets."""
         return []
 
     def _early_stopping_test(self, X: Any, labels: Codes, recorded: list[float]) -> LeakTest:
-        batches = row_batches(X, len(self.trees))
+        batches = ensemble.row_batches(X, len(self.trees))
         scores = np.concatenate([self.scores(self.leaves(part)).sum(1) for _, part in batches])
         if self.kind == "real":
             scores = np.pad(scores, [(0, 0), (1, 0)])
@@ -143,19 +134,19 @@ class GradientBoosting(Boosted):
         for (round_, score), tree in np.ndenumerate(model.estimators_):
             nodes = tree.tree_
             values = np.where(nodes.children_left < 0, nodes.value[:, 0, 0], np.nan)
-            trees.append(
-                BoostedTree(round_, score, model.learning_rate * values, nodes.n_node_samples)
-            )
+            values *= model.learning_rate
+            trees.append(BoostedTree(round_, score, values, nodes.n_node_samples))
         intercept = model._raw_predict_init(np.zeros((1, model.n_features_in_)))[0]
         super().__init__(model, model.classes_, trees, intercept)
 
     def leaves(self, X: Any) -> Codes:
-        X = validated(self.model, X, np.float32)
+        X = ensemble.validated(self.model, X, np.float32)
         return np.stack([tree.apply(X) for tree in self.model.estimators_.flat], 1, dtype=np.int32)
 
     def leak_tests(self, X: Any, labels: Codes) -> Iterator[LeakTest]:
         trees = [SubEstimator(tree, None) for tree in self.model.estimators_.flat]
-        return cart_tests(trees, validated(self.model, X, np.float32), labels, len(self.classes))
+        X = ensemble.validated(self.model, X, np.float32)
+        return cart_tests(trees, X, labels, len(self.classes))
 
 
 class HistGradientBoosting(Boosted):

@@ -13,16 +13,11 @@ from avgbound_jax.certificates import inputs
 from avgbound_jax.certificates.inputs import distinct, encode, groups_for, same_rows
 from avgbound_jax.certificates.votes import units as copies
 from avgbound_jax.certificates.votes.ballots import ALL_ROWS, Screened, Votes
+from avgbound_jax.models import voters
 from avgbound_jax.models.ensemble import aligned, index_columns, is_a, table_columns
 from avgbound_jax.models.independence import leaks, row_mixing
 from avgbound_jax.models.opaque import DeepEnsemble, predicted_votes, predictions, probability_votes
-from avgbound_jax.models.voters import (
-    EnsembleRows,
-    ModelVotes,
-    out_of_bag_rows,
-    stack_rows,
-    unseen_votes,
-)
+from avgbound_jax.models.voters import EnsembleRows, ModelVotes
 from avgbound_jax.tables import screening
 from avgbound_jax.tables.columns import Column, is_frame
 from avgbound_jax.tables.fitting.goal import Goal
@@ -31,19 +26,6 @@ if TYPE_CHECKING:
     from avgbound_jax.models.refit import ModelAndStandIn, Refit
 
 _ROWS = ("unseen", "out_of_bag", "training")
-
-
-def checked_groups(X: Any, groups: Any, rows: str, goal: Goal) -> Any:
-    """The groups, once they and the goal are known to go with this kind of rows."""
-    remedy = 'certify it with rows="unseen"'
-    if rows == "training" and not (goal.is_plain and groups is None):
-        raise ValueError(f'rows="training" allows no risk, target or groups: {remedy}')
-    if rows == "out_of_bag" and groups is not None:
-        cause = "a bootstrap of rows is not held out by group"
-        raise ValueError(f'rows="out_of_bag" allows no groups, since {cause}: {remedy}')
-    if rows == "out_of_bag" and goal.target is not None:
-        raise ValueError(f'rows="out_of_bag" allows no target: {remedy}')
-    return same_rows("groups", groups, "X", X)
 
 
 def checked_labels(y: ArrayLike) -> NDArray[Any]:
@@ -70,6 +52,15 @@ def checked_rows(
     """What the certificate counts, which the kind of call alone decides, and its notes."""
     if not isinstance(rows, str) or rows not in _ROWS:
         raise ValueError(f"rows must be one of {_ROWS}, got {rows!r:.60}")
+    remedy = 'certify it with rows="unseen"'
+    if rows == "training" and not (goal.is_plain and groups is None):
+        raise ValueError(f'rows="training" allows no risk, target or groups: {remedy}')
+    if rows == "out_of_bag" and groups is not None:
+        cause = "a bootstrap of rows is not held out by group"
+        raise ValueError(f'rows="out_of_bag" allows no groups, since {cause}: {remedy}')
+    if rows == "out_of_bag" and goal.target is not None:
+        raise ValueError(f'rows="out_of_bag" allows no target: {remedy}')
+    same_rows("groups", groups, "X", X)
     if rows == "training" and unlabelled is None:
         raise ValueError('rows="training" needs unlabelled, further rows that the model never saw')
     if rows != "training" and not (unlabelled is None and refit is None):
@@ -78,16 +69,15 @@ def checked_rows(
         if rows != "unseen":
             cause = "it was not fitted by bagging, and cannot be fitted again from its outputs"
             raise ValueError(f'a DeepEnsemble needs rows="unseen": {cause}')
-        return dataclasses.replace(stack_rows(model, X, labels), screened=Screened((*waived,))), []
+        stacked = voters.stack_rows(model, X, labels)
+        return dataclasses.replace(stacked, screened=Screened((*waived,))), []
     reads = functools.partial(screening.changes_output, functools.partial(predictions, model), X)
     mixing = row_mixing(model, unlabelled if rows == "training" else X)
     if rows == "out_of_bag":
-        bagged = out_of_bag_rows(model, X, labels)
+        bagged = voters.out_of_bag_rows(model, X, labels)
         screened, notes = screen_rows(X, labels, waived, None, reads, row_mixing=mixing)
-        bagged = dataclasses.replace(
-            bagged, screened=screened._replace(twins=copies.all_seen(screened.twins))
-        )
-        return bagged, notes
+        screened = screened._replace(twins=copies.all_seen(screened.twins))
+        return dataclasses.replace(bagged, screened=screened), notes
     votes = predicted_votes(model, X, labels)  # It checks the labels against the model's classes.
     if rows == "training":
         from avgbound_jax.models.refit import fit_stand_in  # It loads scikit-learn.
@@ -216,7 +206,6 @@ def certify_model(
     """
     delta, labels = inputs.fraction("delta", delta), checked_labels(aligned(X, y))
     goal = Goal.asked(risk, target)
-    groups = checked_groups(X, groups, rows, goal)
     if inputs.flag("anytime", anytime) and rows in _ROWS[1:]:
         raise ValueError(
             f'anytime allows no rows="{rows}", since adding such rows changes the model: '
@@ -232,9 +221,8 @@ def certify_model(
         made = (found.certificate(delta),)
     else:
         votes, weights = found.whole()
-        made = goal.certify(
-            votes.having(groups=groups), anytime=anytime, prior=weights, delta=delta
-        )
+        votes = votes.having(groups=groups)
+        made = goal.certify(votes, anytime=anytime, prior=weights, delta=delta)
     made = tuple(dataclasses.replace(cert, caveats=(*cert.caveats, *notes)) for cert in made)
     return made if isinstance(risk, list | tuple) else made[0]
 
@@ -271,10 +259,9 @@ def model_votes(
     ModelVotes(votes=Votes(soft, 3 rows, 2 voters, 2 classes), weights=array([0.5, 0.5]))
     """
     labels, goal = checked_labels(aligned(X, y)), Goal.asked(risk, target)
-    groups = checked_groups(X, groups, rows, goal)
     waived = waivers(waive, None if check_leaks else "leaks")
     found, _ = checked_rows(model, X, labels, rows, unlabelled, refit, waived, groups, goal)
     if isinstance(found, Votes):
-        return unseen_votes(model, X, labels, found.having(groups=groups))
+        return voters.unseen_votes(model, X, labels, found.having(groups=groups))
     votes, weights = found.whole()
     return ModelVotes(votes.having(groups=groups), weights)

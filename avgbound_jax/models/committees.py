@@ -6,23 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avgbound_jax.models.boosted import (
-    GradientBoosting,
-    HistGradientBoosting,
-    LightGBM,
-    XGBoost,
-    is_one_against_all,
-)
-from avgbound_jax.models.ensemble import (
-    Codes,
-    Ensemble,
-    LeakTest,
-    inexpressible,
-    is_a,
-    not_held_out,
-    table_length,
-    validated,
-)
+from avgbound_jax.models import boosted, ensemble
+from avgbound_jax.models.ensemble import Codes, Ensemble, LeakTest, inexpressible, is_a
 from avgbound_jax.models.forests import Bagged, SubEstimator, cart_tests, is_cart
 
 
@@ -40,18 +25,15 @@ class AdaBoost(Ensemble):
         self.weights = model.estimator_weights_[: len(model.estimators_)]
 
     def outputs(self, X: Any) -> NDArray[Any]:
-        X = validated(self.model, X)
-        choices = (
-            self.classes.searchsorted(member.predict(X)) for member in self.model.estimators_
-        )
+        X, members = ensemble.validated(self.model, X), self.model.estimators_
+        choices = (self.classes.searchsorted(member.predict(X)) for member in members)
         return self.stack(choices, X.shape[0])
 
     def leak_tests(self, X: Any, labels: Codes) -> Iterator[LeakTest]:
         if is_cart(self.model.estimators_[0]):
-            trees = [
-                SubEstimator(tree, np.arange(len(self.classes))) for tree in self.model.estimators_
-            ]
-            X = validated(self.model, X, np.float32)
+            places = np.arange(len(self.classes))
+            trees = [SubEstimator(tree, places) for tree in self.model.estimators_]
+            X = ensemble.validated(self.model, X, np.float32)
             yield from cart_tests(trees, X, labels, len(self.classes))
 
 
@@ -62,13 +44,14 @@ class Voting(Ensemble):
     a member becomes the voter 1/C + (s − mean s)/(C − 1), with C − 1 times its weight.
     """
 
-    def __init__(self, model: Any, final_step: Callable[[Any], Any]) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__(model)
         weights = np.ones(len(model.estimators)) if model.weights is None else model.weights
         kept = [member != "drop" for _, member in model.estimators]
         self.kind, self.classes = model.voting, model.classes_
         self._unnormalised = [
-            self.kind == "soft" and is_one_against_all(final_step(m)) for m in model.estimators_
+            self.kind == "soft" and boosted.is_one_against_all(unwrap(m)[1])
+            for m in model.estimators_
         ]
         scales = np.where(self._unnormalised, len(self.classes) - 1, 1)
         self.weights = scales * np.asarray(weights, float)[kept]
@@ -77,7 +60,8 @@ class Voting(Ensemble):
 
     def outputs(self, X: Any) -> NDArray[Any]:
         method = "predict_proba" if self.kind == "soft" else "predict"
-        found = self.stack((getattr(m, method)(X) for m in self.model.estimators_), table_length(X))
+        outputs = (getattr(member, method)(X) for member in self.model.estimators_)
+        found = self.stack(outputs, ensemble.table_length(X))
         n_classes = len(self.classes)
         for voter in np.flatnonzero(self._unnormalised):
             centred = found[:, voter] - found[:, voter].mean(1, keepdims=True)
@@ -101,7 +85,8 @@ class Tree(Ensemble):
 
     def leak_tests(self, X: Any, labels: Codes) -> Iterator[LeakTest]:
         tree = SubEstimator(self.model, np.arange(len(self.classes)))
-        return cart_tests([tree], validated(self.model, X, np.float32), labels, len(self.classes))
+        X = ensemble.validated(self.model, X, np.float32)
+        return cart_tests([tree], X, labels, len(self.classes))
 
 
 _FIXED_STEPS = ("FunctionTransformer", "Normalizer", "Binarizer", "FrozenEstimator")
@@ -110,14 +95,14 @@ _FAMILIES: dict[tuple[str, str], Callable[[Any], Ensemble]] = {
     ("sklearn", "ExtraTreesClassifier"): Bagged,
     ("sklearn", "BaggingClassifier"): Bagged,
     ("sklearn", "AdaBoostClassifier"): AdaBoost,
-    ("sklearn", "VotingClassifier"): lambda model: Voting(model, lambda m: unwrap(m)[1]),
+    ("sklearn", "VotingClassifier"): Voting,
     ("sklearn", "DecisionTreeClassifier"): Tree,
-    ("sklearn", "GradientBoostingClassifier"): GradientBoosting,
-    ("sklearn", "HistGradientBoostingClassifier"): HistGradientBoosting,
-    ("xgboost", "XGBClassifier"): XGBoost,
-    ("xgboost", "Booster"): XGBoost,
-    ("lightgbm", "LGBMClassifier"): LightGBM,
-    ("lightgbm", "Booster"): LightGBM,
+    ("sklearn", "GradientBoostingClassifier"): boosted.GradientBoosting,
+    ("sklearn", "HistGradientBoostingClassifier"): boosted.HistGradientBoosting,
+    ("xgboost", "XGBClassifier"): boosted.XGBoost,
+    ("xgboost", "Booster"): boosted.XGBoost,
+    ("lightgbm", "LGBMClassifier"): boosted.LightGBM,
+    ("lightgbm", "Booster"): boosted.LightGBM,
 }
 
 
@@ -169,9 +154,9 @@ def require_fixed_steps(model: Any) -> None:
     for step in unwrap(model)[0]:
         name = type(step).__name__
         if is_a(step, "sklearn", "BaseSearchCV"):
-            raise not_held_out(model, f"{name} chose its parameters on the same rows")
+            raise ensemble.not_held_out(model, f"{name} chose its parameters on the same rows")
         if not _is_fixed(step):
-            raise not_held_out(model, f"its step {name} was fitted on the same rows")
+            raise ensemble.not_held_out(model, f"its step {name} was fitted on the same rows")
 
 
 def _is_fixed(step: Any) -> bool:

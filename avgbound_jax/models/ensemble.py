@@ -52,6 +52,16 @@ def numeric_column(X: Any, index: int) -> Floats:
     return (values.cat.codes if hasattr(values, "cat") else values).to_numpy(float, na_value=np.nan)
 
 
+def row_hashes(X: Any) -> NDArray[np.uint64]:
+    """A hash of each row in float32, so that neither its type nor a last digit matters."""
+    factors = np.random.default_rng(0).integers(2**63, size=np.shape(X)[1], dtype=np.uint64) * 2 + 1
+    if not scipy.sparse.issparse(X):
+        return np.einsum("ij,j->i", (np.asarray(X, np.float32) + 0).view(np.uint32), factors)
+    X = scipy.sparse.csr_array(X, dtype=np.float32)
+    entries = (X.data + 0).view(np.uint32), X.indices, X.indptr
+    return scipy.sparse.csr_array(entries, X.shape) @ factors
+
+
 def table_columns(X: Any) -> list[Column]:
     """The columns of any model's input. A wide array gives its outer ones, and a row's digest."""
     if is_frame(X):
@@ -158,9 +168,8 @@ class Ensemble(abc.ABC):
     def stack(self, voters: Iterator[NDArray[Any]], n_rows: int) -> NDArray[Any]:
         """The voters' outputs side by side, without a second copy of them all."""
         shape = (n_rows, len(self.weights), len(self.classes))[: 3 if self.kind == "soft" else 2]
-        outputs = np.empty(
-            shape, np.min_scalar_type(len(self.classes)) if self.kind == "hard" else float
-        )
+        dtype = np.min_scalar_type(len(self.classes)) if self.kind == "hard" else float
+        outputs = np.empty(shape, dtype)
         for voter, values in enumerate(voters):
             outputs[:, voter] = values
         return outputs

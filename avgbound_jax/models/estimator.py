@@ -136,10 +136,8 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
             ValueError: if no threshold guarantees the `target`. The classifier is then unfitted.
         """
         self.__dict__.pop("certificate_", None)
-        labels, indices = (
-            validate_data(self, y=aligned(X, y)),
-            [*index_columns(y), *index_columns(X)],
-        )
+        labels = validate_data(self, y=aligned(X, y))
+        indices = [*index_columns(y), *index_columns(X)]
         X = self._validated(X, reset=True)
         check_consistent_length(X, labels)
         check_classification_targets(labels)

@@ -4,29 +4,17 @@ That takes bags drawn without regard to the rows, members that depend on their o
 the training rows in their original order.
 """
 
-import collections
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 from numpy.typing import NDArray
 
 from avgbound_jax._types import Floats, Mask
-from avgbound_jax.models.ensemble import (
-    Codes,
-    Ensemble,
-    LeakTest,
-    encodes_categories,
-    frozen_parts,
-    inexpressible,
-    is_a,
-    not_held_out,
-    numeric_column,
-    validated,
-)
+from avgbound_jax.models import ensemble
+from avgbound_jax.models.ensemble import Codes, Ensemble, LeakTest, is_a, not_held_out
 from avgbound_jax.models.leaks import MAX_TREES, LeafCounts, leaf_count_test, midpoint_test
 
 _MAX_SPLITS = 5000
@@ -66,7 +54,8 @@ class SubEstimator(NamedTuple):
 
 def is_cart(model: Any) -> bool:
     """Whether a member is a decision tree that takes the ensemble's float32 rows as they are."""
-    return is_a(model, "sklearn", "DecisionTreeClassifier") and not encodes_categories(model)
+    is_tree = is_a(model, "sklearn", "DecisionTreeClassifier")
+    return is_tree and not ensemble.encodes_categories(model)
 
 
 def cart_tests(
@@ -82,13 +71,14 @@ def cart_tests(
     ]
     yield leaf_count_test(in_bag, labels)
     splits = itertools.islice(_splits(carts, X), _MAX_SPLITS)
-    yield midpoint_test(splits, _n_equal_rows(X), len(labels))
+    repeats = np.unique_counts(ensemble.row_hashes(X)).counts
+    yield midpoint_test(splits, int(repeats[repeats > 1].sum()), len(labels))
 
 
 def _splits(carts: Sequence[SubEstimator], X: Any) -> Iterator[tuple[float, Floats, Any, Any]]:
     @functools.cache
     def values(feature: int) -> Floats:
-        return numeric_column(X, feature)
+        return ensemble.numeric_column(X, feature)
 
     for cart in carts:
         nodes, paths = cart.model.tree_, cart.model.tree_.decision_path(cart.own(X)).tocsc()
@@ -101,54 +91,18 @@ def _splits(carts: Sequence[SubEstimator], X: Any) -> Iterator[tuple[float, Floa
                 yield cut, values(features[feature]), rows[left], rows[right]
 
 
-def _n_equal_rows(X: Any) -> int:
-    """How many rows equal another."""
-    if scipy.sparse.issparse(X):
-        rows = X.tolil()
-        keys = [hash((*at, *values)) for at, values in zip(rows.rows, rows.data, strict=True)]
-    else:
-        keys = [hash(row.tobytes()) for row in X]
-    return sum(count for count in collections.Counter(keys).values() if count > 1)
-
-
 _BLIND_SOLVERS = ("auto", "lbfgs", "newton")  # They see only the weighted loss.
-
-
-def out_of_bag_mask(model: Any, members: Sequence[SubEstimator], X: Any, labels: Codes) -> Mask:
-    """(m, M) booleans, True where a row is outside a member's bag."""
-    flaws = filter(None, (_flaw_in_member(member.model) for member in members))
-    if cause := _flaw_in_bags(model) or next(flaws, None):
-        raise not_held_out(model, cause)
-    if model._n_samples != len(labels):
-        raise _other_rows(f"it was fitted on {model._n_samples} rows, and {len(labels)} were given")
-    mask = np.ones((len(labels), len(members)), bool)
-    for voter, (member, bag) in enumerate(zip(members, model.estimators_samples_, strict=True)):
-        if is_cart(member.model):
-            same = _fills_leaves(member, X, labels, bag, len(model.classes_))
-        else:
-            same = _refits(member, X, labels, bag)
-        if not same:
-            raise _other_rows(
-                f"member {voter} was not fitted on just the rows that its bag picks out "
-                "(metadata routing can also hand a member every row)"
-            )
-        if not voter and not is_cart(member.model) and _ignores_labels(member, X, labels, bag):
-            raise not_held_out(model, "a member is the same whatever labels its bag holds")
-        mask[bag, voter] = False
-    if not mask.any():
-        raise not_held_out(model, "every member saw every row, as with bootstrap=False")
-    return mask
 
 
 def holds_frozen_classifier(model: Any) -> bool:
     """Whether a clone of the model would keep a classifier that is already fitted."""
-    return any(hasattr(part, "classes_") for part in frozen_parts(model))
+    return any(hasattr(part, "classes_") for part in ensemble.frozen_parts(model))
 
 
 def _flaw_in_bags(model: Any) -> str | None:
     if not type(model).__module__.startswith("sklearn."):
         return "a subclass may draw its bags in another way"
-    if encodes_categories(model):
+    if ensemble.encodes_categories(model):
         return "its encoder of categories was fitted on every row"
     if model.warm_start or len(getattr(model, "_seeds", model)) != len(model):
         return "after warm_start its members may have been fitted on different rows"
@@ -242,7 +196,7 @@ class Bagged(Ensemble):
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         if getattr(model, "n_outputs_", 1) != 1:
-            raise inexpressible(model, "several outputs")
+            raise ensemble.inexpressible(model, "several outputs")
         members = model.estimators_
         features = getattr(model, "estimators_features_", [None] * len(members))
         self.members = [
@@ -263,10 +217,36 @@ class Bagged(Ensemble):
             yield from cart_tests(self.members, self._validated(X), labels, len(self.classes), bags)
 
     def heldout(self, X: Any, labels: Codes) -> Mask:
-        return out_of_bag_mask(self.model, self.members, self._validated(X), labels)
+        """(m, M) booleans, True where a row is outside a member's bag."""
+        model, members, X = self.model, self.members, self._validated(X)
+        flaws = filter(None, (_flaw_in_member(member.model) for member in members))
+        if cause := _flaw_in_bags(model) or next(flaws, None):
+            raise not_held_out(model, cause)
+        if model._n_samples != len(labels):
+            raise _other_rows(
+                f"it was fitted on {model._n_samples} rows, and {len(labels)} were given"
+            )
+        mask = np.ones((len(labels), len(members)), bool)
+        for voter, (member, bag) in enumerate(zip(members, model.estimators_samples_, strict=True)):
+            if is_cart(member.model):
+                same = _fills_leaves(member, X, labels, bag, len(model.classes_))
+            else:
+                same = _refits(member, X, labels, bag)
+            if not same:
+                raise _other_rows(
+                    f"member {voter} was not fitted on just the rows that its bag picks out "
+                    "(metadata routing can also hand a member every row)"
+                )
+            if not voter and not is_cart(member.model) and _ignores_labels(member, X, labels, bag):
+                raise not_held_out(model, "a member is the same whatever labels its bag holds")
+            mask[bag, voter] = False
+        if not mask.any():
+            raise not_held_out(model, "every member saw every row, as with bootstrap=False")
+        return mask
 
     def _validated(self, X: Any) -> Any:
-        return validated(self.model, X, np.float32 if is_cart(self.members[0].model) else None)
+        dtype = np.float32 if is_cart(self.members[0].model) else None
+        return ensemble.validated(self.model, X, dtype)
 
     def _output(self, member: SubEstimator, X: Any) -> NDArray[Any]:
         if self.kind == "hard":

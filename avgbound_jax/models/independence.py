@@ -18,13 +18,8 @@ from avgbound_jax._arrays import take_rows
 from avgbound_jax._doubts import Check, Finding
 from avgbound_jax._types import Integers, Mask
 from avgbound_jax.certificates.votes import units
-from avgbound_jax.models.committees import (
-    Voting,
-    is_transformer,
-    open_ensemble,
-    step_inputs,
-    unwrap,
-)
+from avgbound_jax.models import committees, ensemble
+from avgbound_jax.models.committees import open_ensemble, step_inputs, unwrap
 from avgbound_jax.models.ensemble import LeakTest, NotAVoteError, frozen_parts, is_a, table_length
 from avgbound_jax.models.opaque import predictions
 
@@ -58,14 +53,14 @@ def leak_tests(model: Any, X: Any, labels: NDArray[Any]) -> Iterator[LeakTest]:
             yield LeakTest(0.0, "its StandardScaler holds their means and variances")
         yield from _stored_row_tests(step, rows)
     yield from _stored_row_tests(classifier, X)
-    ensemble = open_ensemble(classifier)
-    if isinstance(ensemble, Voting):
+    vote = open_ensemble(classifier)
+    if isinstance(vote, committees.Voting):
         for member in classifier.estimators_:
             with contextlib.suppress(NotAVoteError):
-                yield from leak_tests(member, X, ensemble.codes(labels))
-    elif ensemble:
-        yield from ensemble.leak_tests(X, ensemble.codes(labels))
-    if not isinstance(ensemble, Voting):
+                yield from leak_tests(member, X, vote.codes(labels))
+    elif vote:
+        yield from vote.leak_tests(X, vote.codes(labels))
+    if not isinstance(vote, committees.Voting):
         for member in _members(classifier):
             yield from _member_tests(member, X)
 
@@ -93,7 +88,7 @@ def _stored_row_tests(model: Any, X: Any) -> Iterator[LeakTest]:
         stored: Any = getattr(model, name, None)
         if np.ndim(stored) != 2 or not (n_stored := stored.shape[0]):
             continue
-        hashes = np.concatenate([_hashes(stored), _hashes(X)])
+        hashes = np.concatenate([ensemble.row_hashes(stored), ensemble.row_hashes(X)])
         theirs, ours = np.split(np.unique(hashes, return_inverse=True)[1], [n_stored])
         n_shared, n_repeats = np.isin(ours, theirs).sum(), len(ours) - len(np.unique(ours))
         # Support vectors are chosen, so their number does not say how many fresh rows would match.
@@ -102,18 +97,6 @@ def _stored_row_tests(model: Any, X: Any) -> Iterator[LeakTest]:
         if are_chosen and n_shared * len(ours) < 4 * n_repeats * n_stored:
             chance = 1.0
         yield LeakTest(chance, f"it stores {n_shared:,} of the {len(ours):,}")
-
-
-def _hashes(X: Any) -> NDArray[np.uint64]:
-    """A hash of each row in float32, so that neither its type nor a last digit matters."""
-    factors = np.random.default_rng(0).integers(2**63, size=np.shape(X)[1], dtype=np.uint64) * 2 + 1
-    if not scipy.sparse.issparse(X):
-        return np.einsum("ij,j->i", (np.asarray(X, np.float32) + 0).view(np.uint32), factors)
-    X = scipy.sparse.csr_array(X, dtype=np.float32)
-    return (
-        scipy.sparse.csr_array(((X.data + 0).view(np.uint32), X.indices, X.indptr), X.shape)
-        @ factors
-    )
 
 
 def was_fitted_on(step: Any, X: Any) -> bool:
@@ -155,7 +138,7 @@ def _dependent_parts(model: Any, X: Any) -> Iterator[str]:
         X = take_rows(X, np.arange(_MAX_ROWS) * n_rows // _MAX_ROWS)
     steps, _ = unwrap(model)
     for step, rows in zip(steps, step_inputs(steps, X), strict=False):
-        if is_transformer(step) and len(_changed_rows(step.transform, rows, _moved)):
+        if committees.is_transformer(step) and len(_changed_rows(step.transform, rows, _moved)):
             yield f"the step {type(step).__name__}"
     changed = _changed_rows(functools.partial(predictions, model), X, np.not_equal)
     if len(changed) and not _are_ties(model, X, changed):

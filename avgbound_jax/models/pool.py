@@ -129,11 +129,10 @@ def _folds(spent: Spent) -> list[Integers]:
 
 
 def _is_classifier(estimator: Any) -> bool:
-    if isinstance(estimator, type) or (
-        isinstance(estimator, BaseEstimator) and is_regressor(estimator)
-    ):
+    if isinstance(estimator, BaseEstimator) and is_regressor(estimator):
         return False
-    return hasattr(estimator, "fit") and hasattr(estimator, "predict")
+    has_methods = hasattr(estimator, "fit") and hasattr(estimator, "predict")
+    return has_methods and not isinstance(estimator, type)
 
 
 def _encodes_columns(step: Any) -> bool:

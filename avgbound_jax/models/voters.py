@@ -13,17 +13,11 @@ from avgbound_jax.certificates.certificate import Certificate
 from avgbound_jax.certificates.given import certify
 from avgbound_jax.certificates.inputs import distinct
 from avgbound_jax.certificates.votes.ballots import UNSCREENED, Screened, Votes
+from avgbound_jax.models import opaque
 from avgbound_jax.models.boosted import Boosted
 from avgbound_jax.models.committees import open_ensemble, require_fixed_steps, step_inputs, unwrap
 from avgbound_jax.models.ensemble import Codes, Ensemble, not_held_out, table_length
-from avgbound_jax.models.opaque import (
-    DeepEnsemble,
-    Stacked,
-    predictions,
-    require_known,
-    require_one_label_a_row,
-    rows_first,
-)
+from avgbound_jax.models.opaque import DeepEnsemble, Stacked, predictions, rows_first
 
 _TIE = 1e-6  # A lead that a library which sums in float32 may reverse.
 _MANY_TIES = 0.01
@@ -105,7 +99,12 @@ def out_of_bag_rows(model: Any, X: Any, labels: NDArray[Any]) -> EnsembleRows:
 
 def unseen_votes(model: Any, X: Any, labels: NDArray[Any], predicted: Votes) -> ModelVotes:
     """The ensemble's votes, or `predicted` if there is none. The rows have no say in which."""
-    steps, ensemble = _try_opening(model)
+    try:
+        steps, classifier = unwrap(model)
+        ensemble = open_ensemble(classifier)
+    except Exception as error:  # The adapters read private parts of other libraries, which change.
+        name, ensemble = type(model).__name__, None
+        warnings.warn(f"this {name} is given as one voter, its predict: {error}", stacklevel=3)
     if not ensemble:
         return ModelVotes(predicted, np.ones(1))
     rows = _labelled(ensemble, [*step_inputs(steps, X)][-1], labels)
@@ -157,17 +156,7 @@ def predict_vote(model: Any, X: Any, weights: ArrayLike) -> NDArray[Any]:
     return ensemble.choices(X, q) if ensemble else predictions(model, X)
 
 
-def _try_opening(model: Any) -> tuple[list[Any], Ensemble | None]:
-    try:
-        steps, classifier = unwrap(model)
-        return steps, open_ensemble(classifier)
-    except Exception as error:  # The adapters read private parts of other libraries, which change.
-        name = type(model).__name__
-        warnings.warn(f"this {name} is given as one voter, its predict: {error}", stacklevel=4)
-        return [], None
-
-
 def _labelled(ensemble: Ensemble, X: Any, labels: NDArray[Any]) -> EnsembleRows:
-    require_one_label_a_row(table_length(X), labels)
-    require_known(distinct("y", labels), ensemble.classes)
+    opaque.require_one_label_a_row(table_length(X), labels)
+    opaque.require_known(distinct("y", labels), ensemble.classes)
     return EnsembleRows(ensemble, X, ensemble.codes(labels))
