@@ -33,12 +33,8 @@ def add_search(parser: argparse.ArgumentParser) -> None:
     method = parser.add_argument("--method", metavar="NAME")
     # Given to add_argument, these would be read at once.
     method.choices, method.help = _Methods(), "give all of delta to one method: %(choices)s"
-    parser.add_argument(
-        "--prior-fraction",
-        type=fraction,
-        metavar="FRACTION",
-        help="spend this fraction of the rows on learning the prior",
-    )
+    meaning = "spend this fraction of the rows on learning the prior"
+    parser.add_argument("--prior-fraction", type=fraction, metavar="FRACTION", help=meaning)
     add_seed(parser)
 
 
@@ -69,22 +65,15 @@ def add_columns(group: Any) -> None:
 
 def add_dialect(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading a table").add_argument
-    add(
-        "--header",
-        action=argparse.BooleanOptionalAction,
-        help="whether a row names the columns; without one they are 1, 2, 3 and so on",
-    )
+    meaning = "whether a row names the columns; without one they are 1, 2, 3 and so on"
+    add("--header", action=argparse.BooleanOptionalAction, help=meaning)
     meaning = "the sheet of a workbook (default: the first that has the columns)"
     add("--sheet", metavar="NAME", help=meaning)
     add("--encoding", type=_encoding, metavar="NAME", help="(default: UTF-8, or Windows-1252)")
     add("--decimal", choices=("point", "comma"), help="the decimal mark, where it is unclear")
     add("--match", choices=("exact", "loose"), help="whether a and A, or 01 and 1, differ")
-    add(
-        "--missing",
-        action="append",
-        metavar="TEXT",
-        help=f"a spelling of a missing cell; repeatable (default: {' '.join(MISSING)})",
-    )
+    meaning = f"a spelling of a missing cell; repeatable (default: {' '.join(MISSING)})"
+    add("--missing", action="append", metavar="TEXT", help=meaning)
 
 
 def add_repeatable(group: Any, flag: str, meaning: str) -> None:
@@ -249,12 +238,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         help="fraction of the rows that make the voters "
         "(default: as many as pay; 0.6 for trees, about 0.1 for stumps)",
     )
-    add(
-        "--cuts",
-        type=count,
-        metavar="N",
-        help="cuts a column (default: 32, or 10 for stumps)",
-    )
+    add("--cuts", type=count, metavar="N", help="cuts a column (default: 32, or 10 for stumps)")
     add_repeatable(parser, "--categorical", "read this column as categories, and never as an id")
     add_dates(parser)
     add_search(parser)

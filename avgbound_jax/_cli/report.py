@@ -160,9 +160,19 @@ def check_outputs(args: Namespace, *inputs: Path | str | None) -> None:
     page = getattr(args, "report", None)
     if page and args.out and page.resolve() == args.out.resolve():
         raise FileError(page, "--out and --report name the same file")
+    sources = [str(source) for source in inputs if source is not None]
+    sources += [source.rpartition(":")[0] for source in sources]  # As in FILE.npz:ARRAY.
     for flag, out in (("--out", args.out), ("--report", page)):
-        if out is not None:
-            _check_output(flag, out, inputs)
+        if out is None:
+            continue
+        if out.is_dir():
+            raise FileError(out, f"{flag} must name a file, and this is a folder")
+        if not out.parent.is_dir():
+            raise FileError(out.parent, f"there is no such folder for {flag}")
+        if not os.access(out if out.exists() else out.parent, os.W_OK):
+            raise FileError(out, "there is no permission to write it")
+        if out.is_file() and any(os.path.exists(s) and out.samefile(s) for s in sources):
+            raise FileError(out, f"{flag} would overwrite an input: choose another name")
 
 
 def finish(args: Namespace, certificates: Certificates, sample: FileVotes) -> None:
@@ -224,16 +234,3 @@ def _voters(weights: Floats, sample: FileVotes) -> tuple[Sequence[str], Floats]:
         return found.rules(recipe.features or ()), weights
     kind = "tree" if recipe.trees else "voter"
     return recipe.columns or [f"{kind} {j}" for j in range(len(weights))], weights
-
-
-def _check_output(flag: str, out: Path, inputs: Sequence[Path | str | None]) -> None:
-    if out.is_dir():
-        raise FileError(out, f"{flag} must name a file, and this is a folder")
-    if not out.parent.is_dir():
-        raise FileError(out.parent, f"there is no such folder for {flag}")
-    if not os.access(out if out.exists() else out.parent, os.W_OK):
-        raise FileError(out, "there is no permission to write it")
-    sources = [str(source) for source in inputs if source is not None]
-    sources += [source.rpartition(":")[0] for source in sources]  # As in FILE.npz:ARRAY.
-    if out.is_file() and any(os.path.exists(s) and out.samefile(s) for s in sources):
-        raise FileError(out, f"{flag} would overwrite an input: choose another name")
