@@ -111,7 +111,7 @@ def test_type_checkers_see_the_names_that_each_topic_loads():
     for topic in TOPICS:
         module = getattr(ab, topic)
         if hasattr(module, "lazy_loader"):
-            seen = set(imports(Path(module.__file__))) - {"lazy_loader", "typing.TYPE_CHECKING"}
+            seen = set(imports(Path(module.__file__).with_suffix(".pyi")))
             loaded = {f"{getattr(module, name).__module__}.{name}" for name in module.__all__}
             assert loaded == {f"{module.__name__}.{name}" for name in seen}
 

@@ -1,4 +1,4 @@
-"""The exact averaging bound: the paper's proof with no step loosened."""
+"""The paper's proof with no step loosened: the exact averaging bound, and each step measured."""
 
 import functools
 import math
@@ -10,10 +10,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax.bounds.contracts import declare
-from avgbound_jax.bounds.grid import checked_axes
-from avgbound_jax.bounds.paper import log_paper_share
-from avgbound_jax.primitives import checks
+from avgbound_jax.bounds.grid import checked_axes, declare
+from avgbound_jax.bounds.paper import hoeffding_tail, log_paper_share
+from avgbound_jax.primitives import checks, voting
 from avgbound_jax.primitives.batching import replicated, shard_by_shard
 from avgbound_jax.primitives.checks import alike, broadcast, floating, is_traced
 from avgbound_jax.primitives.divergences import (
@@ -23,8 +22,9 @@ from avgbound_jax.primitives.divergences import (
     rounding_error,
     urn_divergences,
 )
+from avgbound_jax.primitives.sampling import sample_vote
 from avgbound_jax.primitives.tails import binomial_tail, tail_and_slope
-from avgbound_jax.primitives.voting import row_mean
+from avgbound_jax.primitives.voting import margin_loss, row_mean
 
 
 def _exact_grid(
@@ -244,3 +244,89 @@ def urn_bound_grid(
     divergences = urn_divergences(q, p, sizes, urns.astype(q.dtype)).min(1) + rounding_error(sizes)
     log_share, bins = checks.log_delta(delta) - math.log(len(urns)), bin_count(bins, n_draws)
     return binned_grid(margins, rows, divergences, thetas, sizes, log_share, bins)
+
+
+# The steps of the proof are measured by drawing g ~ Q^N.
+
+
+class ProofStep(NamedTuple):
+    """One quantity three ways: `sampled` estimates `exact`, which is at most `hoeffding`."""
+
+    sampled: Array
+    exact: Array
+    hoeffding: Array
+
+
+class ProofCheck(NamedTuple):
+    """Three inequalities of the proof, each averaged over the rows.
+
+    Attributes:
+        step_12: Pr[y·g − y·f > θ/2] ≤ e^(−Nθ²/8).
+        step_16: Pr[y·f ≤ 0] − Pr[y·g ≤ θ/2] ≤ e^(−Nθ²/8).
+        step_20: Pr[y·g ≤ θ/2] ≤ L(θ) + e^(−Nθ²/8).
+    """
+
+    step_12: ProofStep
+    step_16: ProofStep
+    step_20: ProofStep
+
+
+def check_proof(
+    key: Array,
+    outputs: ArrayLike,
+    labels: ArrayLike,
+    weights: ArrayLike,
+    theta: ArrayLike,
+    n_draws: ArrayLike,
+    *,
+    n_trials: int = 1000,
+) -> ProofCheck:
+    """A Monte Carlo check of equations (12), (16) and (20), with the rows standing in for D.
+
+    Each of the `n_trials` draws one g. Real-valued outputs are rounded to ±1 at random, keeping
+    their mean, as the proof for such voters does.
+
+    Args:
+        key: a JAX random key.
+        outputs: (m, M) outputs of the voters, in [-1, 1].
+        labels: (m,) labels in {-1, 1}.
+        weights: (M,) non-negative, normalised here.
+        theta: the margin threshold θ > 0.
+        n_draws: N, a whole number of 1 or more.
+        n_trials: how many votes to draw. Static under `jit`.
+
+    Returns:
+        For each of the three steps, its `sampled`, `exact` and `hoeffding` values.
+
+    References:
+        Langford, Seeger and Megiddo (2001). An Improved Predictive Accuracy Bound for Averaging
+            Classifiers.
+
+    >>> outputs, labels = jnp.array([[1, 1, -1], [1, -1, -1]]), jnp.ones(2)
+    >>> step = check_proof(jax.random.key(0), outputs, labels, jnp.ones(3), 0.3, 25).step_20
+    >>> bool(abs(step.sampled - step.exact) < 0.03), bool(step.exact <= step.hoeffding)
+    (True, True)
+    """
+    vote = voting.margins(outputs, labels, weights)
+    theta, n = checks.positive("theta", theta), checks.draws(n_draws)
+    vote, theta, n, labels, outputs = alike(vote, theta, n, floating(labels), floating(outputs))
+    wrong = (1 - labels[:, None] * outputs) / 2
+    # g's margin is 1 − 2·(wrong draws)/N, so each event is a threshold on the wrong draws.
+    k_low, k_above = wrong_draws(theta, n), wrong_draws(theta + 2 * vote, n)
+
+    def trial(key: Array) -> Array:
+        draw_key, round_key = jax.random.split(key)
+        counts = sample_vote(draw_key, weights, n).astype(n.dtype)[None]
+        n_wrong = jax.random.binomial(round_key, counts, wrong, dtype=vote.dtype).sum(1)
+        return jnp.stack([n_wrong < k_above, n_wrong >= k_low]).mean(1, dtype=vote.dtype)
+
+    tail, error = hoeffding_tail(theta, n), margin_loss(vote, 0.0)
+    sampled = jax.lax.map(trial, jax.random.split(key, checks.size("n_trials", n_trials))).mean(0)
+    above, low = jnp.where(jnp.isnan(tail + error), jnp.nan, sampled)
+    exact_above = 1 - binomial_tail((1 - vote) / 2, n, k_above).mean()
+    exact_low = binomial_tail((1 - vote) / 2, n, k_low).mean()
+    return ProofCheck(
+        ProofStep(above, exact_above, tail),
+        ProofStep(error - low, error - exact_low, tail),
+        ProofStep(low, exact_low, margin_loss(vote, theta) + tail),
+    )

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax.bounds.contracts import declare
+from avgbound_jax.bounds.grid import declare
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.checks import broadcast
 from avgbound_jax.primitives.divergences import kl_divergence

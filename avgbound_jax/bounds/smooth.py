@@ -12,7 +12,7 @@ from jax import Array
 from jax.scipy.special import erfc
 from jax.typing import ArrayLike
 
-from avgbound_jax.bounds.contracts import declare
+from avgbound_jax.bounds.grid import declare
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.checks import alike
 from avgbound_jax.primitives.divergences import kl_inverse

@@ -16,14 +16,17 @@ from avgbound_jax._text import printable
 from avgbound_jax._types import Floats, Mask
 from avgbound_jax.bounds import catalogue
 from avgbound_jax.bounds.catalogue import CATALOGUE, Found, Moments, Scope, Vote
-from avgbound_jax.bounds.contracts import (
+from avgbound_jax.bounds.grid import (
+    N_DRAWS,
+    THETAS,
     Bound,
     check_signature,
     contract_of,
     counts_voters,
+    lowest_cell,
     refuse_fixed_theta,
+    searched_grid,
 )
-from avgbound_jax.bounds.grid import N_DRAWS, THETAS, lowest_cell, searched_grid
 from avgbound_jax.certificates import inputs, numerics
 from avgbound_jax.certificates.given import certify
 from avgbound_jax.certificates.methods.moments import count_pairs, voter_risks

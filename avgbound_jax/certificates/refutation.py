@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from avgbound_jax._types import Floats
-from avgbound_jax.bounds.contracts import check_signature
+from avgbound_jax.bounds.grid import check_signature
 from avgbound_jax.certificates.sources import Call, Caller, Evolution, Suspect
 from avgbound_jax.primitives import checks
 

@@ -21,7 +21,7 @@ import numpy as np
 from scipy import special
 
 from avgbound_jax._types import Floats
-from avgbound_jax.bounds.contracts import calls_fixed_theta, contract_of, counts_voters
+from avgbound_jax.bounds.grid import calls_fixed_theta, contract_of, counts_voters
 
 
 class RowSource(NamedTuple):

@@ -17,9 +17,16 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from avgbound_jax.bounds.catalogue import CATALOGUE, moments_of
-from avgbound_jax.bounds.contracts import Bound, counts_voters
 from avgbound_jax.bounds.exact import exact_averaging_bound
-from avgbound_jax.bounds.grid import N_DRAWS, THETAS, BestBound, lowest_cell, searched_grid
+from avgbound_jax.bounds.grid import (
+    N_DRAWS,
+    THETAS,
+    BestBound,
+    Bound,
+    counts_voters,
+    lowest_cell,
+    searched_grid,
+)
 from avgbound_jax.bounds.paper import averaging_bound
 from avgbound_jax.bounds.published.margin import Tuned, not_used
 from avgbound_jax.learners.published_search import (

@@ -10,7 +10,7 @@ import pytest
 from scipy import special
 
 import avgbound_jax as ab
-from avgbound_jax.bounds.contracts import Contract, contract_of, declare
+from avgbound_jax.bounds.grid import Contract, contract_of, declare
 
 M = 1000
 RNG = np.random.default_rng(0)

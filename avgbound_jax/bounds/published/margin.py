@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax.bounds.contracts import declare
+from avgbound_jax.bounds.grid import declare
 from avgbound_jax.bounds.paper import hoeffding_tail
 from avgbound_jax.bounds.published.first_order import budget, checked_rows, checked_weights
 from avgbound_jax.primitives import checks

@@ -9,8 +9,6 @@ from avgbound_jax.certificates.methods import (
     moments,
     occam,
     picked,
-    prior,
-    single_voter,
     stand_in,
 )
 from avgbound_jax.certificates.methods.method import Method
@@ -18,12 +16,12 @@ from avgbound_jax.certificates.methods.method import Method
 METHODS = {
     method.name: method
     for method in (
-        prior.PRIOR,
-        single_voter.SINGLE_VOTER,
+        occam.PRIOR,
+        occam.SINGLE_VOTER,
         occam.OCCAM,
         drawn.DRAWN,
         averaging.AVERAGING,
-        prior.NEAR_PRIOR,
+        occam.NEAR_PRIOR,
         moments.FIRST_ORDER,
         moments.TANDEM,
         moments.CHEBYSHEV_CANTELLI,

@@ -1,0 +1,10 @@
+from .certifying import certify_model as certify_model
+from .certifying import model_votes as model_votes
+from .estimator import CertifiedVoteClassifier as CertifiedVoteClassifier
+from .networks import certify_network as certify_network
+from .networks import certify_picked as certify_picked
+from .networks import certify_trained as certify_trained
+from .networks import network_votes as network_votes
+from .opaque import DeepEnsemble as DeepEnsemble
+from .voters import ModelVotes as ModelVotes
+from .voters import predict_vote as predict_vote
