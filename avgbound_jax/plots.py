@@ -120,11 +120,7 @@ def bound_grid(
     Returns:
         The axis that was drawn on.
     """
-    grid, x, y = (
-        np.asarray(grid, float),
-        vector("thetas", thetas),
-        vector("n_draws", n_draws),
-    )
+    grid, x, y = np.asarray(grid, float), vector("thetas", thetas), vector("n_draws", n_draws)
     if grid.shape != (len(x), len(y)):
         raise ValueError(
             f"grid must have shape (thetas, n_draws) = {len(x), len(y)}, got {grid.shape}"
@@ -262,9 +258,8 @@ def certificate(
     ends = np.minimum.accumulate(ends[:, ::-1], axis=1)[:, ::-1]
     ax, rows = given_or_new(ax, height=1.4 + 0.5 * len(named)), np.arange(len(named))
     has_risk = any(c.risk for c in named.values())
-    for i, part in enumerate(
-        ("sample risk" if has_risk else "sample error", "margin", "complexity")
-    ):
+    parts = "sample risk" if has_risk else "sample error", "margin", "complexity"
+    for i, part in enumerate(parts):
         bars = ax.barh(rows, ends[:, i + 1] - ends[:, i], 0.6, ends[:, i], label=part)
     ax.bar_label(bars, [figure(c.risk, c.bound) for c in named.values()], padding=4)
     ax.set_yticks(rows, [literal(name) or "" for name in named])

@@ -310,9 +310,8 @@ def balanced_error(classes: Iterable[Any] | None = None) -> Risk:
     """
     if isinstance(classes, str | bytes) or not isinstance(classes, Iterable | None):
         raise TypeError(f"classes must be a list of labels, got {classes!r}")
-    return Risk(
-        "balanced_error", () if classes is None else _labels(classes), (), None, classes is None
-    )
+    labels = () if classes is None else _labels(classes)
+    return Risk("balanced_error", labels, from_rows=classes is None)
 
 
 def cost(costs: Mapping[Any, float]) -> Risk:

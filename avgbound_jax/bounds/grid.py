@@ -59,9 +59,8 @@ def declare(
         @functools.wraps(bound)
         def declared(*arguments: Any, **options: Any) -> Any:
             value = bound(*arguments, **options)
-            return (
-                checkpoint_name(value, _FIXED_THETA) if fixed_theta and is_traced(value) else value
-            )
+            is_marked = fixed_theta and is_traced(value)
+            return checkpoint_name(value, _FIXED_THETA) if is_marked else value
 
         vars(declared)["_declared"] = declared, Contract(counts_voters, fixed_theta, grid)
         return cast(Declared, declared)

@@ -81,9 +81,8 @@ def averaging_objective(
         checks.rank("n_rows", n_rows)
         n_rows = checks.count("n_rows", n_rows)
     checks.rank("hinge", hinge)
-    hinge = checks.where_valid(
-        "hinge", hinge, lambda x: (x >= 0) & (x < jnp.inf), "be finite, and zero or more"
-    )
+    rule = "be finite, and zero or more"
+    hinge = checks.where_valid("hinge", hinge, lambda x: (x >= 0) & (x < jnp.inf), rule)
     terms = alike(margins, weights, theta, n, strength, p, checks.log_delta(delta))
     return _objective(mask, rivals, n_rows, hinge, terms)
 

@@ -92,9 +92,8 @@ def count_pool(
 
 def candidates(claim: Claim, methods: Sequence[Method], sums: Sums) -> Iterator[Candidate]:
     if not (n_units := round(sums.get("rows", 0))):
-        yield Candidate(
-            1.0, "no_rows", claim, Evidence(loss=1.0, divergence=0.0, share=0.0), 1.0, 0
-        )
+        nothing = Evidence(loss=1.0, divergence=0.0, share=0.0)
+        yield Candidate(1.0, "no_rows", claim, nothing, 1.0, 0)
         return
     error, sums = min(float(sums["errors"] / n_units), 1.0), sums | {"rows": n_units}
     for method in methods:
@@ -163,7 +162,8 @@ def learned_certificate(
         copies = np.setdiff1d(copies, spent)
     if len(copies):
         counted = other_rows(votes, copies if spent is None else np.union1d(copies, spent))
-        parts = [assess(x.claim, _own_method(x), votes, counted) for x in found.parts]
+        own = [(x.claim, [METHODS[x.method]] if x.n_units else []) for x in found.parts]
+        parts = [assess(claim, methods, votes, counted) for claim, methods in own]
         distinct = certificate(found._replace(parts=parts), *sample, **details)
         usual = larger(usual, distinct, Copies(rows=copies))
     return dataclasses.replace(usual, waived=votes.screened.waived)
@@ -193,10 +193,6 @@ def larger(usual: Certificate, distinct: Certificate, copies: Copies) -> Certifi
         answered=None if usual.answered is None else min(x.answered or 0.0 for x in both),
         copies=dataclasses.replace(copies, counts=counts),
     )
-
-
-def _own_method(found: Candidate) -> list[Method]:
-    return [METHODS[found.method]] if found.n_units else []
 
 
 def _part(found: Candidate) -> Part:

@@ -156,24 +156,17 @@ class Certificate(ComparedByValue):
         return " ".join([claim, grounds, *self._further_terms(), *self._doubts()])
 
     def _doubts(self) -> list[str]:
-        unseen = wording.out_of_sight(self.n_groups is not None)
-        stopping = wording.stopping(self.anytime, self.n_groups is not None)
-        return [
-            stopping,
-            unseen,
-            *wording.copies(self.copies),
-            *waived_sentence(self.waived),
-            *self.caveats,
-        ]
+        grouped = self.n_groups is not None
+        always = wording.stopping(self.anytime, grouped), wording.out_of_sight(grouped)
+        return [*always, *wording.copies(self.copies), *waived_sentence(self.waived), *self.caveats]
 
     def _further_terms(self) -> list[str]:
         notes = wording.class_counts(self.parts or (), "group" if self.n_groups else "row")
         if self.n_groups:
             notes.append("Each group counts equally, whatever its size.")
         if self.risk:
-            notes += wording.assumptions(
-                self.risk, self.plan == "averaging" and not self.n_risks, bool(self.n_groups)
-            )
+            every_lead = self.plan == "averaging" and not self.n_risks
+            notes += wording.assumptions(self.risk, every_lead, bool(self.n_groups))
         notes += self._voter.recorded(self.evidence)
         if self.n_risks:
             notes.append(f"That confidence covers {self.n_risks} certificates together.")

@@ -14,19 +14,9 @@ from numpy.typing import ArrayLike
 
 from avgbound_jax._text import printable
 from avgbound_jax._types import Floats, Mask
-from avgbound_jax.bounds import catalogue
+from avgbound_jax.bounds import catalogue, grid
 from avgbound_jax.bounds.catalogue import CATALOGUE, Found, Moments, Scope, Vote
-from avgbound_jax.bounds.grid import (
-    N_DRAWS,
-    THETAS,
-    Bound,
-    check_signature,
-    contract_of,
-    counts_voters,
-    lowest_cell,
-    refuse_fixed_theta,
-    searched_grid,
-)
+from avgbound_jax.bounds.grid import N_DRAWS, THETAS, Bound
 from avgbound_jax.certificates import inputs, numerics
 from avgbound_jax.certificates.given import certify
 from avgbound_jax.certificates.methods.moments import count_pairs, voter_risks
@@ -181,12 +171,13 @@ def extra_row(
 ) -> Row:
     """The lowest cell of `best_bound`'s grid. A cell that is NaN claims nothing."""
     try:
-        check_signature(bound, {})
-        refuse_fixed_theta(contract_of(bound).fixed_theta)
-        second = float(n_voters) if counts_voters(bound) else kl
+        grid.check_signature(bound, {})
+        grid.refuse_fixed_theta(grid.contract_of(bound).fixed_theta)
+        second = float(n_voters) if grid.counts_voters(bound) else kl
         # A fresh function, since `jit` would reuse a trace made before the bound's globals changed.
-        grid = searched_grid(lambda *x: bound(*x), margins, second, THETAS, N_DRAWS, delta)
-        value, theta, n = map(float, lowest_cell(grid, jnp.asarray(THETAS), jnp.asarray(N_DRAWS)))
+        cells = grid.searched_grid(lambda *x: bound(*x), margins, second, THETAS, N_DRAWS, delta)
+        best = grid.lowest_cell(cells, jnp.asarray(THETAS), jnp.asarray(N_DRAWS))
+        value, theta, n = map(float, best)
         if not value >= 0:
             raise ValueError(f"bound must be 0 or more, got {value} at θ = {theta:.2f}, N = {n:g}")
     except Exception as error:
@@ -292,9 +283,8 @@ def compare_bounds(
     rows = checks.mask(sample.mask, len(checked))
     terms = checks.delta(delta).astype(p.dtype), kl_divergence(q, p), jnp.asarray(n_voters, p.dtype)
     vote = jax.lax.stop_gradient(Vote(margins, rows, q, p, *terms))
-    found = catalogue.every_bound(
-        vote, catalogue.needs_met(n_classes in (None, 2), checked.ndim == 2)
-    )
+    needs = catalogue.needs_met(n_classes in (None, 2), checked.ndim == 2)
+    found = catalogue.every_bound(vote, needs)
     is_hard = n_classes is not None or ((abs(checked) == 1) | ~rows[:, None]).all()
 
     def bound(name: str) -> Array:

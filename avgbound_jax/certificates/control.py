@@ -1,7 +1,4 @@
-"""Decisions about votes that were fixed in advance: a threshold, a comparison, the rows needed.
-
-Each takes the thresholds' p-values, from the lowest threshold to the highest, and says which pass.
-"""
+"""Decisions about votes that were fixed in advance: a threshold, a comparison, the rows needed."""
 
 import bisect
 import dataclasses
@@ -20,7 +17,7 @@ from avgbound_jax.certificates.certificate import METHOD, Certificate, Threshold
 from avgbound_jax.certificates.curve import selective_curve
 from avgbound_jax.certificates.evidence import Copies, Evidence, Part
 from avgbound_jax.certificates.given import certify
-from avgbound_jax.certificates.methods.method import counted_bound
+from avgbound_jax.certificates.methods.method import counted_bound, weighted_sum
 from avgbound_jax.certificates.numerics import SLACK, _boundary, _kl, rounded_up
 from avgbound_jax.certificates.votes.ballots import ALL_ROWS, Votes, one_batch
 from avgbound_jax.certificates.votes.doubts import Waive, screen
@@ -39,18 +36,18 @@ class Units:
         self.count = votes.n_rows if self.row_weights is None else round(self.row_weights.sum())
 
     def total(self, rows: Mask) -> float:
-        return float(
-            np.count_nonzero(rows) if self.row_weights is None else self.row_weights @ rows
-        )
+        return float(weighted_sum(rows, self.row_weights))
 
     def upper(self, rows: Mask, share: float) -> float:
         """An upper bound on the chance of the event that these rows show."""
-        return rounded_up(
-            counted_bound(self.total(rows), self.count, share, grouped=self.grouped)[0]
-        )
+        bound, _ = counted_bound(self.total(rows), self.count, share, grouped=self.grouped)
+        return rounded_up(bound)
 
     def lower(self, rows: Mask, share: float) -> float:
         return 1 - self.upper(~rows, share)
+
+
+# A procedure takes the thresholds' p-values, from the lowest threshold up, and says which pass.
 
 
 def holm(p_values: Floats, delta: float) -> Mask:
@@ -334,8 +331,9 @@ def bound_difference(
     """
     delta = inputs.fraction("delta", delta)
     _require_same_rows(one_batch(first), one_batch(second))
-    first_errs = _true_leads(first, "first_prior", first_prior) <= first.tolerance
-    second_errs = _true_leads(second, "second_prior", second_prior) < -second.tolerance
+    first_leads = first.leads(ALL_ROWS, first.checked_weights(first_prior, "first_prior"))
+    second_leads = second.leads(ALL_ROWS, second.checked_weights(second_prior, "second_prior"))
+    first_errs, second_errs = first_leads <= first.tolerance, second_leads < -second.tolerance
     units = Units(first)
     counts = [Units(v, rows) for v in (first, second) for rows in counted_rows(screen(v, waive))]
     worse, better = first_errs & ~second_errs, second_errs & ~first_errs
@@ -347,12 +345,6 @@ def bound_difference(
         n_rows=first.n_rows,
         n_groups=first.n_groups,
     )
-
-
-def _true_leads(votes: Votes, name: str, prior: ArrayLike | None) -> Floats:
-    masses = np.ones(votes.n_voters) if prior is None else prior
-    masses = inputs.by_voter(name, masses, votes.voter_names)
-    return votes.leads(ALL_ROWS, inputs.distribution(name, masses, votes.n_voters))
 
 
 def _require_same_rows(first: Votes, second: Votes) -> None:

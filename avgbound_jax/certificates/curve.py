@@ -89,9 +89,8 @@ def selective_curve(
     found = np.array([[at(risk, uppers) for risk in risks] for uppers in counts])
     bounds = np.minimum(found[..., 0].max(0) * assess.SUM_ROUNDING, 1)
     answered = found[..., 1].min(0)
-    return SelectiveCurve(
-        leads, bounds, answered, *_sample_figures(votes, claim.weights, leads), delta
-    )
+    on_sample = _sample_figures(votes, claim.weights, leads)
+    return SelectiveCurve(leads, bounds, answered, *on_sample, delta)
 
 
 def _loss_bounds(claim: Claim, votes: Votes, rows: Integers | None) -> Floats:

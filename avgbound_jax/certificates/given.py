@@ -19,15 +19,8 @@ from avgbound_jax.certificates.methods import paid_for
 from avgbound_jax.certificates.methods.method import Claim, Method
 from avgbound_jax.certificates.methods.stand_in import StandInRows, with_stand_in, with_unlabelled
 from avgbound_jax.certificates.replay import Fingerprint
-from avgbound_jax.certificates.votes.ballots import (
-    AnyVotes,
-    Sums,
-    Votes,
-    add,
-    batches,
-    is_pool,
-    one_batch,
-)
+from avgbound_jax.certificates.votes import ballots
+from avgbound_jax.certificates.votes.ballots import AnyVotes, Sums, Votes, one_batch
 from avgbound_jax.certificates.votes.doubts import Waive, screen, screen_batches
 from avgbound_jax.certificates.votes.units import copied_rows, require_ungrouped, some_columns
 from avgbound_jax.certificates.votes.unlabelled import reused_votes, unlabelled_votes, without_rows
@@ -110,7 +103,7 @@ def certify(
     """
     delta, risks = inputs.fraction("delta", delta), asked_risks(risk)
     if unlabelled is not None:
-        if not is_pool(votes) or one_batch(votes).heldout is not None:
+        if not ballots.is_pool(votes) or one_batch(votes).heldout is not None:
             raise ValueError(
                 "unlabelled needs hard, soft or real votes in one piece, with no heldout mask"
             )
@@ -121,7 +114,7 @@ def certify(
     stream: Iterator[Any] = (
         iter([screen(votes, waive)])
         if isinstance(votes, AnyVotes)
-        else screen_batches(batches(votes), waive)
+        else screen_batches(ballots.batches(votes), waive)
     )
     first, further = next(stream), None
     claims = [(x, first.claim(weights, prior, delta, x)) for x in first.checked_risks(risks)]
@@ -176,7 +169,7 @@ def certify_claims(
             for place, part in enumerate(flat):
                 sums = assess.count_pool(part, _methods(part), batch)
                 sums |= assess.count_rows(part, _methods(part), batch)
-                totals[place] = add(filter(None, [totals[place], sums]))
+                totals[place] = ballots.add(filter(None, [totals[place], sums]))
             waived = waivers(waived, batch.screened.waived)
             has_copies |= batch.screened.twins is not None
             n_rows += batch.n_rows

@@ -179,10 +179,8 @@ def distinct(name: str, values: NDArray[Any]) -> set[Any]:
 def in_order(classes: set[Any]) -> tuple[Any, ...]:
     """Numbers by value, and then everything else as text."""
     numbers = {value for value in classes if isinstance(value, int | float)}
-    return (
-        *sorted(numbers),
-        *sorted(classes - numbers, key=lambda value: (str(value), repr(value))),
-    )
+    others = sorted(classes - numbers, key=lambda value: (str(value), repr(value)))
+    return (*sorted(numbers), *others)
 
 
 def encode(values: NDArray[Any], classes: tuple[Any, ...]) -> NDArray[Any]:
@@ -236,10 +234,8 @@ def check_spelling(said: NDArray[Any], true: NDArray[Any], voters: Integers, rem
     entry for each answer: its value, the true one, and the voter that gave it.
     """
     counts = collections.Counter(zip(voters.tolist(), said.tolist(), true.tolist(), strict=True))
-    known, form = (
-        {truth for _, answer, truth in counts if answer == truth},
-        functools.cache(loosely),
-    )
+    known = {truth for _, answer, truth in counts if answer == truth}
+    form = functools.cache(loosely)
     right, wrong, near = np.zeros((3, voters.max(initial=0) + 1))
     findings = {}
     for (voter, answer, truth), count in counts.items():

@@ -19,14 +19,9 @@ from avgbound_jax.certificates.search.classifier import learn_linear
 from avgbound_jax.certificates.search.proposals import checked_keys
 from avgbound_jax.certificates.search.sample import HostSearch, emphasised, learned_prior
 from avgbound_jax.certificates.traced import LearnedVote, learn_plan, rows_for_prior
+from avgbound_jax.certificates.votes import units
 from avgbound_jax.certificates.votes.ballots import AnyVotes, Sums, Votes, one_batch
 from avgbound_jax.certificates.votes.doubts import Waive, screen
-from avgbound_jax.certificates.votes.units import (
-    columns_digest,
-    require_ungrouped,
-    some_columns,
-    some_units,
-)
 from avgbound_jax.risks import ERROR, Risk, asked_risks, require_error_rate
 
 _OWN_SEARCHES: dict[str, Callable[[Any, float], Certificate]] = {"linear": learn_linear}
@@ -122,11 +117,11 @@ def _learn_pool(
         keys, spent = checked_keys(key), None
         rng = np.random.default_rng(int(keys.search))
         if prior_fraction is not None:
-            digest = np.frombuffer(bytes.fromhex(columns_digest(some_columns(votes))), "<u4")
-            keys = keys._replace(rows=keys.rows ^ digest[:2])
+            digest = bytes.fromhex(units.columns_digest(units.some_columns(votes)))
+            keys = keys._replace(rows=keys.rows ^ np.frombuffer(digest, "<u4")[:2])
             fraction = inputs.fraction("prior_fraction", prior_fraction)
             count = rows_for_prior(fraction, votes.n_groups or votes.n_rows)
-            spent = some_units(votes, draws.key_text(*keys[1:]), count)
+            spent = units.some_units(votes, draws.key_text(*keys[1:]), count)
             p = learned_prior(votes, spent, terms.prior, rng, risks)
             terms = dataclasses.replace(terms, prior=p, weights=p)
         counted = assess.other_rows(votes, spent)
@@ -211,7 +206,7 @@ def certify_learned(votes: Votes, learned: LearnedVote, *, waive: Waive = ()) ->
     >>> round(certify_learned(ab.hard_votes(outputs, labels), learned).bound, 3)
     0.04
     """
-    require_ungrouped(one_batch(votes), "learn_vote")
+    units.require_ungrouped(one_batch(votes), "learn_vote")
     learned, votes = _checked(learned), screen(votes, waive)
     replay, method = learned.replay, METHODS[learned.method_name]
     sizes = int(replay.n_rows), len(learned.weights)
@@ -232,26 +227,22 @@ def certify_learned(votes: Votes, learned: LearnedVote, *, waive: Waive = ()) ->
         size = int(learned.n_draws)
         details = {"counts": np.rint(learned.weights * size).astype(np.int64)}
         if method.name == "drawn":
-            details = draws.replayed(
-                key, int(replay.trial), np.asarray(replay.posterior, float), size
-            )
+            posterior = np.asarray(replay.posterior, float)
+            details = draws.replayed(key, int(replay.trial), posterior, size)
         claim = terms.about(details["counts"] / size, **details)
     else:
         claim = terms.about(inputs.weights(learned.weights, p))
 
     n_spent = int(replay.n_prior_rows)
     spent = draws.some_rows(key, votes.n_rows, n_spent) if n_spent else None
-    sums = assess.count_pool(claim, [method], votes)
-    sums |= assess.count_rows(claim, [method], votes, assess.other_rows(votes, spent))
-    found = assess.best(assess.candidates(claim, [method], sums))
+    found = assess.assess(claim, [method], votes, assess.other_rows(votes, spent))
     if not 0.99 * learned.bound - 1e-6 <= found.bound <= learned.bound + _AGREEMENT:
         raise ValueError(
             f"these votes give the bound {found.bound:.4f}, and learned has {learned.bound:.4f}: "
             "pass the rows, in their order, and the heldout mask that learn_vote was given"
         )
-    return assess.learned_certificate(
-        assess.Assessment(ERROR, [found], claim.delta), votes, spent, key
-    )
+    assessment = assess.Assessment(ERROR, [found], claim.delta)
+    return assess.learned_certificate(assessment, votes, spent, key)
 
 
 def _checked(learned: LearnedVote) -> LearnedVote:

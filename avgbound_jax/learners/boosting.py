@@ -9,14 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from avgbound_jax.learners.problem import labelled_rows, signed_outputs
-from avgbound_jax.primitives import checks
-from avgbound_jax.primitives.batching import (
-    all_in_batch,
-    is_sharded,
-    one_at_a_time,
-    replicated,
-    shard_by_shard,
-)
+from avgbound_jax.primitives import batching, checks
 from avgbound_jax.primitives.voting import class_count
 
 ROWS_AT_ONCE = 8
@@ -33,7 +26,8 @@ class DenseLosses(NamedTuple):
 
     def errors(self, rows: Array, gains: Array, stale: Array) -> Array:
         """Σᵢ rowsᵢ·lossᵢⱼ for each voter j, where `stale` is that sum for `rows - gains`."""
-        return jnp.matmul(rows, self.losses, precision="highest", out_sharding=replicated(rows))
+        whole = batching.replicated(rows)
+        return jnp.matmul(rows, self.losses, precision="highest", out_sharding=whole)
 
     def of_voter(self, voter: Array) -> Array:
         return self.losses[:, voter]
@@ -150,9 +144,8 @@ def run_rounds(pool: Losses, n_voters: int, rows: Array, schedule: Schedule) -> 
 
 def _round(pool: Losses, n_classes: int, state: _Round) -> _Round:
     rows, fresh = jnp.exp(state.log_rows), state.n_rounds % REFRESH_ROUNDS == 0
-    errors = pool.errors(
-        rows, jnp.where(fresh, rows, state.gains), jnp.where(fresh, 0, state.errors)
-    )
+    gains, stale = jnp.where(fresh, rows, state.gains), jnp.where(fresh, 0, state.errors)
+    errors = pool.errors(rows, gains, stale)
     noise, least = 16 * jnp.finfo(rows.dtype).eps, errors.min()
     voter = _first(errors <= least * (1 + noise))
     # The step comes from the voter's own column, never from the running sums. NaN passes through.
@@ -185,7 +178,7 @@ def _first(flags: Array) -> Array:
 WIDE_POOL = 2048  # With fewer voters, finding the wrong rows costs more than skipping the rest.
 
 
-@shard_by_shard
+@batching.shard_by_shard
 def adaboost(
     outputs: ArrayLike,
     labels: ArrayLike,
@@ -234,7 +227,7 @@ def adaboost(
 def _adaboost(outputs: Array, labels: Array, mask: Array, schedule: Schedule) -> BoostedVote:
     sample = jax.lax.stop_gradient((outputs, labels, mask))
     dense = functools.partial(_boost_dense, schedule=schedule)
-    if is_sharded(*sample):
+    if batching.is_sharded(*sample):
         return dense(*sample)
     on_cpu = functools.partial(_boost_on_cpu, schedule=schedule)
     return jax.lax.platform_dependent(*sample, cpu=on_cpu, default=dense)
@@ -271,9 +264,9 @@ def _boost_on_cpu(outputs: Array, labels: Array, mask: Array, schedule: Schedule
     """Tries the short cut for a wide pool of ±1 voters first."""
     dense = functools.partial(_boost_dense, schedule=schedule)
     narrow = dense if outputs.shape[1] % 2 else functools.partial(_boost_pairs, schedule=schedule)
-    general = functools.partial(one_at_a_time(narrow, dense), outputs, labels, mask)
+    general = functools.partial(batching.one_at_a_time(narrow, dense), outputs, labels, mask)
     if outputs.shape[1] < WIDE_POOL:
         return general()
     short_cut = functools.partial(_boost_bytes, schedule=schedule)
-    vote = one_at_a_time(short_cut, dense)(outputs, labels, mask)
-    return jax.lax.cond(all_in_batch(vote.steps[0] >= 0), lambda: vote, general)
+    vote = batching.one_at_a_time(short_cut, dense)(outputs, labels, mask)
+    return jax.lax.cond(batching.all_in_batch(vote.steps[0] >= 0), lambda: vote, general)

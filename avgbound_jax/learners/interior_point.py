@@ -17,13 +17,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax.learners.problem import (
-    MarginVote,
-    SolverStatus,
-    first_status,
-    labelled_rows,
-    signed_outputs,
-)
+from avgbound_jax.learners import problem
+from avgbound_jax.learners.problem import MarginVote, SolverStatus
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.divergences import kl_divergence
 from avgbound_jax.primitives.linalg import dot, saddle_solver
@@ -236,7 +231,7 @@ def max_margin(
     >>> round(float(vote.margin), 4), vote.message
     (0.3333, 'converged')
     """
-    outputs, labels, rows = labelled_rows(outputs, labels, mask)
+    outputs, labels, rows = problem.labelled_rows(outputs, labels, mask)
     checks.rank("max_steps", max_steps)
     steps = checks.count("max_steps", max_steps).astype(labels.dtype)
     return _max_margin(outputs, labels, rows, steps)
@@ -249,7 +244,7 @@ def margin_ceiling(agreements: Array, multipliers: Array) -> Array:
 
 @jax.jit
 def _max_margin(outputs: Array, labels: Array, rows: Array, max_steps: Array) -> MarginVote:
-    agreements = signed_outputs(checks.outputs(outputs), labels, rows)
+    agreements = problem.signed_outputs(checks.outputs(outputs), labels, rows)
     scale = jnp.where((agreements == 0).all(), 1, abs(agreements).max())
     agreements = jnp.where(rows[:, None], agreements / scale, 2)  # padding never binds
     one, flat = jnp.ones_like(scale), jnp.zeros_like(agreements[0])
@@ -258,7 +253,7 @@ def _max_margin(outputs: Array, labels: Array, rows: Array, max_steps: Array) ->
     valid = jnp.isfinite(scale + max_steps) & rows.any()
     weights = jnp.where(valid, solution.weights, jnp.nan)
     multipliers = jnp.where(rows, solution.multipliers, 0)
-    status = first_status(
+    status = problem.first_status(
         INVALID=~valid, CONVERGED=solution.solved, STEP_LIMIT=n_steps >= max_steps
     )
     return MarginVote(

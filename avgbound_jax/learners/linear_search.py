@@ -17,16 +17,8 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from avgbound_jax.bounds.exact import Event, paper_event
-from avgbound_jax.primitives import checks, linalg
-from avgbound_jax.primitives.gaussian import (
-    Gaussian,
-    GaussianMixture,
-    Posterior,
-    kl_from_root,
-    signed_rows,
-    unit_rows,
-    vote_from_root,
-)
+from avgbound_jax.primitives import checks, gaussian, linalg
+from avgbound_jax.primitives.gaussian import Gaussian, GaussianMixture, Posterior
 
 # At θ = 1 these charge a loss when any draw is wrong. N·KL seldom lets a larger N win.
 N_DRAWS = (1, 2, 3, 4)
@@ -52,12 +44,12 @@ def checked_problem(
     features: ArrayLike, labels: ArrayLike, theta: ArrayLike, n_draws: Any, delta: Any, mask: Any
 ) -> tuple[Array, Array, Event]:
     """The rows y·φ(x)/|φ(x)|, their mask, and the events of `exact_averaging_bound`."""
-    rows, mask = signed_rows(features, labels, mask)
+    rows, mask = gaussian.signed_rows(features, labels, mask)
     sizes = checks.count("n_draws", np.array(n_draws) if isinstance(n_draws, tuple) else n_draws)
     checks.rank("n_draws", sizes.reshape(sizes.shape or 1), "n_draws")
     checks.scalars(theta=theta, delta=delta)
     sizes, theta = jnp.atleast_1d(sizes).astype(rows.dtype), checks.positive("theta", theta)
-    return unit_rows(rows), mask, paper_event(mask, theta, sizes, checks.log_delta(delta))
+    return gaussian.unit_rows(rows), mask, paper_event(mask, theta, sizes, checks.log_delta(delta))
 
 
 def lowest(fits: GaussianFit) -> GaussianFit:
@@ -162,7 +154,7 @@ def learn_gaussian(
     checks.rank("max_steps", max_steps)
     rows, mask, events = checked_problem(features, labels, theta, n_draws, delta, mask)
     steps = checks.count("max_steps", max_steps).astype(rows.dtype)
-    mean = jnp.where(jnp.isnan(steps), jnp.nan, unit_rows(rows.sum(0)))
+    mean = jnp.where(jnp.isnan(steps), jnp.nan, gaussian.unit_rows(rows.sum(0)))
     root = jnp.diag(jnp.ones_like(mean)) if covariance == "full" else jnp.ones_like(mean)
     path, converged = descend_each(rows, mask, events, (mean, root), steps, covariance)
     return _best_fit(rows, mask, events, path, converged, covariance)
@@ -199,7 +191,8 @@ def descend_each(
 
 
 def _event_bound(rows: Array, mask: Array, event: Event, moments: Moments) -> Array:
-    return event.bound(vote_from_root(rows, *moments), mask, kl_from_root(*moments))
+    margins = gaussian.vote_from_root(rows, *moments)
+    return event.bound(margins, mask, gaussian.kl_from_root(*moments))
 
 
 def _whitened_rounds(
@@ -305,7 +298,7 @@ def stabilize(
 def _best_scale(
     rows: Array, mask: Array, events: Event, centres: Array, weights: Array
 ) -> GaussianFit:
-    directions, d = unit_rows(centres), centres.shape[1]
+    directions, d = gaussian.unit_rows(centres), centres.shape[1]
     cosines = jnp.matmul(rows, directions.T, precision="highest")
     steps = jnp.arange(_OCTAVES * _STEPS_AN_OCTAVE, dtype=cosines.dtype)
     scales = 2 ** (steps / _STEPS_AN_OCTAVE - 2)

@@ -16,26 +16,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from avgbound_jax.bounds import grid
 from avgbound_jax.bounds.catalogue import CATALOGUE, moments_of
 from avgbound_jax.bounds.exact import exact_averaging_bound
-from avgbound_jax.bounds.grid import (
-    N_DRAWS,
-    THETAS,
-    BestBound,
-    Bound,
-    counts_voters,
-    lowest_cell,
-    searched_grid,
-)
+from avgbound_jax.bounds.grid import BestBound, Bound, lowest_cell, searched_grid
 from avgbound_jax.bounds.paper import averaging_bound
 from avgbound_jax.bounds.published.margin import Tuned, not_used
-from avgbound_jax.learners.published_search import (
-    SEARCHES,
-    Problem,
-    minimize_dirichlet,
-    mirror_descent,
-    mirror_steps,
-)
+from avgbound_jax.learners import published_search
+from avgbound_jax.learners.published_search import Problem, mirror_descent
 from avgbound_jax.primitives import checks, voting
 from avgbound_jax.primitives.checks import alike
 from avgbound_jax.primitives.divergences import kl_divergence
@@ -43,7 +31,7 @@ from avgbound_jax.primitives.voting import row_mean
 
 _KNOTS = np.linspace(-1, 1, 129)  # The margins at which the loss is probed.
 _PROBED = 32  # One row in this many is moved to a knot.
-_STARTS = np.searchsorted(THETAS, [0.03, 0.07, 0.15, 0.3, 0.5, 0.8]).astype(np.int32)
+_STARTS = np.searchsorted(grid.THETAS, [0.03, 0.07, 0.15, 0.3, 0.5, 0.8]).astype(np.int32)
 _NEARBY = np.array([-6, -2, -1, 0, 1, 2, 6], np.int32)  # How far a round may move on the grid.
 _BLURS = np.array([0.3, 0.2, 0.15, 0.1, 0.07, 0.05, 0.03, 0.02])  # As fractions of θ, by round.
 
@@ -62,9 +50,9 @@ def minimize_any(
 ) -> tuple[Array, Array, BestBound]:
     """The best of a few searches: its weights, whether its descent came to rest, and its bound."""
     prior, delta, mask = problem.prior, problem.delta, problem.mask if masked else None
-    by_count = counts_voters(bound)
+    by_count = grid.counts_voters(bound)
     thetas, sizes, knots, blurs = (
-        jnp.asarray(x, prior.dtype) for x in (THETAS, N_DRAWS, _KNOTS, _BLURS)
+        jnp.asarray(x, prior.dtype) for x in (grid.THETAS, grid.N_DRAWS, _KNOTS, _BLURS)
     )
 
     def terms(weights: Array) -> tuple[Array, Array]:
@@ -78,10 +66,10 @@ def minimize_any(
             loss = row_mean(_interpolated(losses, problem.smooth_margins(q)), problem.mask)
             return loss + price * (kl + 1)
 
-        end, steps = mirror_steps(objective, prior, logits, n_steps)
+        end, steps = published_search.mirror_steps(objective, prior, logits, n_steps)
         rows, columns = jnp.clip(rows, 0, len(thetas) - 1), jnp.clip(columns, 0, len(sizes) - 1)
-        grid = searched_grid(bound, *terms(end.weights), thetas[rows], sizes[columns], delta, mask)
-        return _Vote(end.logits, end.weights, steps < n_steps, *lowest_cell(grid, rows, columns))
+        cells = searched_grid(bound, *terms(end.weights), thetas[rows], sizes[columns], delta, mask)
+        return _Vote(end.logits, end.weights, steps < n_steps, *lowest_cell(cells, rows, columns))
 
     def start(row: Array) -> _Vote:
         """A logistic fit at the margin θ, where the KL costs about what N draws would."""
@@ -103,8 +91,8 @@ def minimize_any(
         return jax.tree.map(lambda a, b: jnp.where(new.bound <= old.bound, a, b), new, old), None
 
     def on_whole_grid(weights: Array) -> BestBound:
-        grid = searched_grid(bound, *terms(weights), thetas, sizes, delta, mask)
-        return lowest_cell(jnp.where(grid < 0, jnp.nan, grid), thetas, sizes)
+        cells = searched_grid(bound, *terms(weights), thetas, sizes, delta, mask)
+        return lowest_cell(jnp.where(cells < 0, jnp.nan, cells), thetas, sizes)
 
     ends = jax.lax.map(lambda row: jax.lax.scan(improve, start(row), blurs)[0], _STARTS)
     best = jnp.nanargmin(ends.bound)
@@ -135,7 +123,7 @@ def _interpolated(losses: Array, margins: Array) -> Array:
 _TOLERANCE = 1e-2
 
 _MOMENTS = tuple(name for name, entry in CATALOGUE.items() if entry.on_moments)
-_DIRICHLET = tuple(SEARCHES)
+_DIRICHLET = tuple(published_search.SEARCHES)
 _AVERAGING: dict[str, Bound] = {
     "averaging": averaging_bound,
     "exact_averaging": exact_averaging_bound,
@@ -237,7 +225,7 @@ def _minimize(problem: Problem, bound: str | Bound, masked: bool, n_steps: int) 
         weights, slope, tuned = (
             _minimize_moments(problem, bound, n_steps)
             if bound in _MOMENTS
-            else minimize_dirichlet(problem, bound, n_steps)
+            else published_search.minimize_dirichlet(problem, bound, n_steps)
         )
         settled = slope < _TOLERANCE
     weights = jnp.where(jnp.isnan(tuned.bound), jnp.nan, weights)

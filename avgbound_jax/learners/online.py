@@ -7,13 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax.learners.problem import (
-    SolverStatus,
-    explain,
-    first_status,
-    labelled_rows,
-    signed_outputs,
-)
+from avgbound_jax.learners import problem
+from avgbound_jax.learners.problem import SolverStatus
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.linalg import dot
 from avgbound_jax.primitives.voting import tie_tolerance
@@ -39,7 +34,7 @@ class WinnowVote(NamedTuple):
     @property
     def message(self) -> str:
         """What happened and its remedy; for a batch, a line for each outcome."""
-        return explain(
+        return problem.explain(
             self.status,
             STEP_LIMIT="some margins are still at most theta: raise epochs, or lower rate or "
             "theta; max_margin tells whether any vote can pass theta",
@@ -81,7 +76,7 @@ def winnow(
     >>> [round(float(weight), 3) for weight in vote.weights], vote.message
     ([0.731, 0.269], 'converged')
     """
-    outputs, labels, rows = labelled_rows(outputs, labels, mask)
+    outputs, labels, rows = problem.labelled_rows(outputs, labels, mask)
     checks.scalars(rate=rate, theta=theta, epochs=epochs)
     terms = checks.positive("rate", rate), checks.finite("theta", theta)
     prior, passes = checks.prior(prior, outputs.shape[1]), checks.count("epochs", epochs)
@@ -99,7 +94,8 @@ class _Pass(NamedTuple):
 @jax.jit
 def _winnow(outputs: Array, labels: Array, rows: Array, *terms: Array) -> WinnowVote:
     prior, rate, theta, epochs = (term.astype(labels.dtype) for term in terms)
-    agreements, log_prior = signed_outputs(checks.outputs(outputs), labels, rows), jnp.log(prior)
+    agreements = problem.signed_outputs(checks.outputs(outputs), labels, rows)
+    log_prior = jnp.log(prior)
     # A tie that rounding turns into a tiny margin is still an error.
     threshold = theta + tie_tolerance(prior)
 
@@ -122,6 +118,6 @@ def _winnow(outputs: Array, labels: Array, rows: Array, *terms: Array) -> Winnow
         lambda s: ~s.clean & (s.n_epochs.astype(epochs.dtype) < epochs), one_pass, start
     )
     valid = jnp.isfinite(agreements.sum() + end.mean.sum() + theta + epochs) & rows.any()
-    status = first_status(INVALID=~valid, CONVERGED=end.clean, STEP_LIMIT=~end.clean)
+    status = problem.first_status(INVALID=~valid, CONVERGED=end.clean, STEP_LIMIT=~end.clean)
     weights, converged = jnp.where(valid, end.mean, jnp.nan), status == SolverStatus.CONVERGED
     return WinnowVote(weights, end.n_updates, end.n_epochs, converged, status)

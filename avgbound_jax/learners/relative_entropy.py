@@ -8,15 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from avgbound_jax.learners import interior_point
+from avgbound_jax.learners import interior_point, problem
 from avgbound_jax.learners.interior_point import MarginProgram, Solution, margin_ceiling, max_margin
-from avgbound_jax.learners.problem import (
-    MarginVote,
-    SolverStatus,
-    first_status,
-    labelled_rows,
-    signed_outputs,
-)
+from avgbound_jax.learners.problem import MarginVote, SolverStatus
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.checks import is_traced
 from avgbound_jax.primitives.divergences import kl_divergence
@@ -27,7 +21,7 @@ from avgbound_jax.primitives.voting import row_mean
 def nearest_vote(discriminants: Array, labels: Array, rows: Array, *terms: Array) -> MarginVote:
     prior, theta, penalty, max_steps = (term.astype(discriminants.dtype) for term in terms)
     stand_ins, split_prior = without_zeros(prior)
-    agreements = signed_outputs(discriminants[:, stand_ins], labels, rows)
+    agreements = problem.signed_outputs(discriminants[:, stand_ins], labels, rows)
     scale = jnp.where((agreements == 0).all(), 1, row_mean(abs(agreements).mean(1), rows))
     # Every θ beyond the margins' range has the same solution, and padding rows never bind.
     reach = abs(agreements).max() / scale + 0.5
@@ -45,7 +39,7 @@ def nearest_vote(discriminants: Array, labels: Array, rows: Array, *terms: Array
     weights = jnp.zeros_like(prior).at[stand_ins].add(solution.weights)
     weights = jnp.where(valid, weights, jnp.nan)
     short, hopeless = _shortfall(program, solution)
-    status = first_status(
+    status = problem.first_status(
         INVALID=~valid,
         CONVERGED=solution.solved & ~short,
         STEP_LIMIT=n_steps >= max_steps,
@@ -183,7 +177,7 @@ def mred(
     """
     checks.rank("discriminants", discriminants, "rows", "voters")
     discriminants = checks.finite("discriminants", discriminants)
-    _, labels, rows = labelled_rows(jnp.zeros_like(discriminants[:, :1]), labels, mask)
+    _, labels, rows = problem.labelled_rows(jnp.zeros_like(discriminants[:, :1]), labels, mask)
     penalty = jnp.inf if penalty is None else penalty
     checks.scalars(theta=theta, penalty=penalty, max_steps=max_steps)
     prior, theta = checks.prior(prior, discriminants.shape[1]), checks.finite("theta", theta)

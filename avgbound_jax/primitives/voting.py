@@ -33,9 +33,8 @@ def checked_outputs(outputs: ArrayLike, n_classes: int | None) -> Array:
     if np.ndim(outputs) != 3:
         checks.rank("outputs", outputs, "rows", "voters")
         return checks.indices("outputs", outputs, n_classes)
-    checks.shape(
-        "outputs", outputs, (None, None, n_classes), "have shape (rows, voters, n_classes)"
-    )
+    form = "have shape (rows, voters, n_classes)"
+    checks.shape("outputs", outputs, (None, None, n_classes), form)
     rule = "be probabilities that sum to 1 for each voter (apply a softmax to logits)"
     chances = checks.where_valid("outputs", outputs, _sums_to_one, rule)
     return chances / chances.sum(2, keepdims=True)

@@ -65,9 +65,7 @@ class HostProgram:
         return np.split(np.arange(len(seeds)), range(size, len(seeds), size))
 
     def runner(self, batch: Any, args: tuple, workers: int) -> tuple[Callable[[Any], Any], int]:
-        def run(batch: np.ndarray) -> Any:
-            return self.run(batch, args)
-
+        run = functools.partial(self.run, args=args)
         return (run if workers == 1 else _with_these_settings(run)), workers
 
     def describe(self, seeds: np.ndarray, args: tuple) -> dict[str, Any]:

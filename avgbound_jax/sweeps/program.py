@@ -264,9 +264,8 @@ class Program:
             return as_key(array, like.dtype if is_key(like) else None)
 
         shapes, structure = jax.tree.flatten(self.one.eval_shape(batch[0], args))
-        return jax.tree.unflatten(
-            structure, [leaf(*pair) for pair in zip(arrays, shapes, strict=True)]
-        )
+        leaves = [leaf(*pair) for pair in zip(arrays, shapes, strict=True)]
+        return jax.tree.unflatten(structure, leaves)
 
     def join(self, n_seeds: int, *parts: Any) -> Array:
         on_host = isinstance(parts[0], np.ndarray)

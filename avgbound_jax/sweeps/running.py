@@ -252,9 +252,8 @@ def sweep(
         # A checkpoint must describe the trial as it is now, so it never uses an earlier trace.
         make = _remembered_program if store is None and _hashable(trial) else Program
         # The first format mapped even `rbg` keys, so its remaining chunks must draw that way too.
-        program = make(
-            trial, key_dtype, mesh, inputs.is_rbg(keys) and not (store and store.unsealed)
-        )
+        in_turn = inputs.is_rbg(keys) and not (store and store.unsealed)
+        program = make(trial, key_dtype, mesh, in_turn)
 
     workers = _workers(workers, host, traced or mesh is not None)
     size = _chunk_size(program, seeds, args, chunk_size, store, workers)

@@ -255,9 +255,8 @@ def stochastic_dirichlet_bound(
     >>> round(float(stochastic_dirichlet_bound(jnp.full(1000, 0.6), jnp.ones(5), 30)), 4)
     0.0105
     """
-    return _checked_posterior(
-        margins, mask, weights, prior, concentration, delta
-    ).stochastic_bound()
+    vote = _checked_posterior(margins, mask, weights, prior, concentration, delta)
+    return vote.stochastic_bound()
 
 
 def bound_from_margin_loss(

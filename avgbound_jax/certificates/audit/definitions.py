@@ -111,10 +111,9 @@ def log_count_prior(
     """ln P(c) given N: a mixture of Dirichlet-multinomials."""
 
     def log_urn(balls: Floats, concentration: float) -> float:
-        rising = scipy.special.gammaln(counts[counts > 0] + balls) - scipy.special.gammaln(balls)
-        whole = scipy.special.gammaln(counts.sum() + concentration) - scipy.special.gammaln(
-            concentration
-        )
+        gammaln = scipy.special.gammaln
+        rising = gammaln(counts[counts > 0] + balls) - gammaln(balls)
+        whole = gammaln(counts.sum() + concentration) - gammaln(concentration)
         return log_multinomial(counts, np.ones(len(p))) + rising.sum() - whole
 
     logs = [

@@ -47,9 +47,8 @@ def verify_linear(
     vote = np.sign(scores) * scipy.stats.halfnorm.cdf(abs(scores))
     errors = (vote @ mixture <= np.array([[0], [room]]) * (abs(vote) @ mixture)).mean(1)
     n, k = terms.n_draws or 0, terms.n_wrong or 0
-    losses = scipy.stats.binom.sf(
-        k - 1, n, np.minimum(scipy.stats.norm.sf(scores[:, kept]) @ mixture, 1)
-    ).mean(1)
+    wrong = np.minimum(scipy.stats.norm.sf(scores[:, kept]) @ mixture, 1)
+    losses = scipy.stats.binom.sf(k - 1, n, wrong).mean(1)
     divergences = n * (mixture @ [part.kl for part in parts])
     at_tie = scipy.stats.binom.sf(k - 1, n, 0.5)
     bounds = [
@@ -74,9 +73,8 @@ def _posterior(cert: Certificate, d: int) -> tuple[Floats, Floats, Floats]:
     shaped = mixture.shape == (count,) and means.shape == (count, d)
     shaped &= covariances.shape in [(count,), (count, d), (count, d, d)]
     require(shaped, f"it holds no posterior over {d} features")
-    require(
-        (abs(means) < 1e60).all() and (abs(covariances) < 1e60).all(), "its posterior is not finite"
-    )
+    finite = (abs(means) < 1e60).all() and (abs(covariances) < 1e60).all()
+    require(finite, "its posterior is not finite")
     require((mixture >= 0).all() and abs(mixture.sum() - 1) < 1e-13, "its mixture must sum to 1")
     centres = means[0] if count == 1 else means
     require(np.array_equal(cert.weights, centres), "its weights are not its posterior's mean")

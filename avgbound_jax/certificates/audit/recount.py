@@ -31,9 +31,8 @@ class Recount:
             self.values = self.values[..., : np.count_nonzero(self.values.max((0, 1)) > NO_SAMPLE)]
         self.prior, shape = np.asarray(cert.prior), self.values.shape[:2]
         self.unseen = np.ones(shape) if votes.heldout is None else 1.0 * votes.heldout[rows]
-        self.columns = np.tile(
-            np.arange(min(votes.n_classes, self.values[0].size + 1)), (shape[0], 1)
-        )
+        n_columns = min(votes.n_classes, self.values[0].size + 1)
+        self.columns = np.tile(np.arange(n_columns), (shape[0], 1))
         self.shares: Floats | None = None  # What each of a voter's named classes weighs.
         if votes.kind == "real":
             self.values = np.stack([1 - self.values, 1 + self.values], 2)
@@ -47,17 +46,15 @@ class Recount:
         if size > self.columns.shape[1]:
             ranked = np.sort(np.column_stack([self.values.reshape(shape[0], -1), self.labels]))
             self.columns = np.where(np.diff(ranked, prepend=-1) > 0, ranked, -1)
-            self.cells = (
-                (np.arange(shape[0])[:, None] * size + ranked).ravel().searchsorted(self.cells)
-            )
+            present = (np.arange(shape[0])[:, None] * size + ranked).ravel()
+            self.cells = present.searchsorted(self.cells)
 
     def class_weights(self, weights: Floats) -> Floats:
         """(rows, columns): each class's weight in the vote. An abstention goes to none."""
         if self.shares is None:
             return np.einsum("ijc,j->ic", self.values, weights)
-        totals = np.bincount(
-            self.cells, (self.shares * weights[:, None]).ravel(), self.columns.size
-        )
+        masses = (self.shares * weights[:, None]).ravel()
+        totals = np.bincount(self.cells, masses, self.columns.size)
         return np.asarray(totals, float).reshape(self.columns.shape)
 
     def split(self, weights: Floats) -> tuple[Floats, Floats]:

@@ -205,10 +205,8 @@ def pac_bayes(cert: Certificate, loss: float, nats: float, n_rows: int) -> float
 
 def _risk(cert: Certificate, sums: Sums, order: int, delta: float) -> tuple[float, ...]:
     """The Gibbs (order 1) or tandem (order 2) risk, its divergence, and its two bounds."""
-    q, nats = (
-        cert.weights[_prior_of(cert) > 0],
-        order * scipy.stats.entropy(cert.weights, cert.prior),
-    )
+    q = cert.weights[_prior_of(cert) > 0]
+    nats = order * scipy.stats.entropy(cert.weights, cert.prior)
     if "pairs" not in sums:
         return 1, nats, 0, 1
     rows = sums["pairs"].diagonal() if order == 1 else sums["pairs"]

@@ -11,28 +11,16 @@ from avgbound_jax._types import Floats, Integers
 from avgbound_jax.bounds import shares
 from avgbound_jax.bounds.shares import ShareTable
 from avgbound_jax.certificates import replay
-from avgbound_jax.certificates.audit.definitions import (
-    binomial_bound,
-    hoeffding_bound,
-    require,
-    require_bound,
-    require_close,
-)
+from avgbound_jax.certificates.audit import definitions
+from avgbound_jax.certificates.audit.definitions import require, require_close
 from avgbound_jax.certificates.audit.linear_voters import verify_linear
 from avgbound_jax.certificates.audit.recount import Recount, check_disagreements, unit_weights
 from avgbound_jax.certificates.audit.rederive import AUDITS, STAND_INS, pieces
 from avgbound_jax.certificates.certificate import METHOD, Certificate, ThresholdSearch
 from avgbound_jax.certificates.evidence import Copies, Part
 from avgbound_jax.certificates.replay import Fingerprint, digest
-from avgbound_jax.certificates.votes.ballots import (
-    AnyVotes,
-    Rows,
-    Sums,
-    Votes,
-    add,
-    batches,
-    one_batch,
-)
+from avgbound_jax.certificates.votes import ballots
+from avgbound_jax.certificates.votes.ballots import AnyVotes, Rows, Sums, Votes
 from avgbound_jax.risks import LEAD_SLACK, Risk
 
 
@@ -46,7 +34,7 @@ def read(
     """Counts all rows but `copies` for each piece, and checks that they are the certified ones."""
     totals: list[Sums] = [{} for _ in pieces]
     fingerprint, start, kept, labels = Fingerprint(), 0, None, set()
-    for batch in batches(votes):
+    for batch in ballots.batches(votes):
         _check_form(cert, batch)
         if kept is None:
             kept = _kept_rows(cert, batch)
@@ -63,7 +51,7 @@ def read(
                 blocks = [own[block] for block in blocks if len(own[block])]
             for rows in blocks:
                 sums = _count(Recount(piece, batch, rows, weights[rows]), table)
-                totals[place] = add([totals[place], sums])
+                totals[place] = ballots.add([totals[place], sums])
     require(start == cert.n_rows, f"it is for {cert.n_rows} rows, and the votes have {start}")
     cause = "these are not the votes it was made for (batches must be given the same `classes`)"
     require(fingerprint.hexdigest() == cert.fingerprint, cause)
@@ -188,8 +176,8 @@ class _Count:
     def _upper(self, total: float, count: float, level: float) -> float:
         if self.grouped and count:
             mean = float(np.clip(total / count, 0, 1))
-            return hoeffding_bound(mean, -math.log(level), self.n_units)
-        return binomial_bound(round(total), round(count), -math.log(level))
+            return definitions.hoeffding_bound(mean, -math.log(level), self.n_units)
+        return definitions.binomial_bound(round(total), round(count), -math.log(level))
 
 
 def _outcomes(block: Recount, risk: Risk) -> Floats:
@@ -265,11 +253,11 @@ def verify(
         plain = dataclasses.replace(cert, parts=None)
         _counts(cert)
         _check_masses(cert)
-        errors = read(cert, [plain], one_batch(votes), _table(cert))[0]["errors"]
+        errors = read(cert, [plain], ballots.one_batch(votes), _table(cert))[0]["errors"]
         require_close("sample error", cert.sample_error, float(errors) / cert.n_rows)
-        return verify_search(cert, one_batch(votes))
+        return verify_search(cert, ballots.one_batch(votes))
     if cert.copies is not None and not isinstance(votes, AnyVotes):
-        one_batch(votes)  # Raises, since the rows must be counted twice.
+        ballots.one_batch(votes)  # Raises, since the rows must be counted twice.
     for count, copies in _counts(cert):
         _verify_count(count, copies, votes, unlabelled)
     return None
@@ -417,7 +405,7 @@ def _check_figures(cert: Certificate, sums: Sums | None) -> None:
     require_close("divergence", cert.evidence.divergence, found.divergence, 1e-4)
     if sums:
         require_close("loss", cert.evidence.loss, min(found.loss, 1))
-        require_bound(cert.bound, found.bound)
+        definitions.require_bound(cert.bound, found.bound)
 
 
 def _is_distribution(masses: Floats | None) -> bool:

@@ -14,16 +14,9 @@ from avgbound_jax._types import Floats, Integers
 from avgbound_jax.bounds.shares import ShareTable
 from avgbound_jax.certificates import numerics
 from avgbound_jax.certificates.evidence import Evidence
-from avgbound_jax.certificates.methods.method import (
-    Block,
-    Bounded,
-    Claim,
-    Method,
-    Traced,
-    count_errors,
-    weighted_sum,
-)
-from avgbound_jax.certificates.votes.ballots import Sums
+from avgbound_jax.certificates.methods import method
+from avgbound_jax.certificates.methods.method import Block, Bounded, Method, Traced
+from avgbound_jax.certificates.votes.ballots import Claim, Sums
 
 if TYPE_CHECKING:
     from jax import Array
@@ -60,7 +53,7 @@ def summed_tails(
     )
     places = row, binned((wrong[row] + rivals[row, rival]) / 2)
     pairs = scipy.sparse.csr_array((np.ones(len(row)), places), (len(wrong), len(tails)))
-    return weighted_sum(np.minimum(tails[binned(wrong)], pairs @ tails), row_weights)
+    return method.weighted_sum(np.minimum(tails[binned(wrong)], pairs @ tails), row_weights)
 
 
 def product_prior(kl: float) -> TuplePrior:
@@ -96,10 +89,8 @@ def loss_bound(
     shares = delta * table.events[event] * prior_share * np.array(list(forms.values()))
     budgets = (divergence - np.log(shares)) / n_rows
     log_moment = (numerics.log_zeta if table.is_anytime else numerics.log_xi)(n_rows)
-    by_catoni, budget = (
-        numerics.catoni(loss, budgets[1:], lambdas),
-        budgets[0] + log_moment / n_rows,
-    )
+    by_catoni = numerics.catoni(loss, budgets[1:], lambdas)
+    budget = budgets[0] + log_moment / n_rows
     # Inverting kl takes most of a small call's time, so it is left out where it clearly loses.
     is_beaten = 0.999 * _rough_kl_upper(loss, budget) > by_catoni.min()
     bounds = np.append(np.inf if is_beaten else numerics.kl_upper(loss, budget), by_catoni)
@@ -155,14 +146,13 @@ def _table(claim: Claim) -> ShareTable:
 def _count(block: Block) -> Sums:
     table, tolerance = _table(block.claim), block.votes.tolerance
     tails = summed_tails(table, block.rivals, tolerance, block.row_weights)
-    return count_errors(block) | {"tails": tails}
+    return method.count_errors(block) | {"tails": tails}
 
 
 def _bound(claim: Claim, sums: Sums) -> Bounded:
     m, share = int(sums["rows"]), claim.shares["averaging"]
-    return lowest_bound(
-        _table(claim), sums["tails"] / m, m, urn_prior(claim), share, claim.rate.wrong_weight()
-    )
+    losses, wrong_weight = sums["tails"] / m, claim.rate.wrong_weight()
+    return lowest_bound(_table(claim), losses, m, urn_prior(claim), share, wrong_weight)
 
 
 def _pure(claim: "TracedClaim") -> Traced:

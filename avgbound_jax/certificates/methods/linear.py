@@ -106,9 +106,8 @@ def mixture(classifier: Any, n_features: int) -> Mixture:
             f"means of shape {means.shape} need covariances shaped as one of {shapes} and weights "
             f"shaped {shapes[0]}, got {covariances.shape} and {weights.shape}"
         )
-    result = Mixture(
-        means, _symmetric(covariances), inputs.distribution("weights", weights, len(means))
-    )
+    covariances = _symmetric(covariances)
+    result = Mixture(means, covariances, inputs.distribution("weights", weights, len(means)))
     if (result.spectra() <= 0).any():
         raise ValueError("covariance must be positive definite, by more than rounding in float64")
     return _in_range(result)

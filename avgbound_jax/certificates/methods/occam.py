@@ -12,18 +12,9 @@ import numpy as np
 
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.certificates import numerics
-from avgbound_jax.certificates.methods.method import (
-    Block,
-    Bounded,
-    Claim,
-    Counted,
-    Method,
-    Traced,
-    any_rate,
-    count_errors,
-    counted_bound,
-)
-from avgbound_jax.certificates.votes.ballots import Sums, leads
+from avgbound_jax.certificates.methods import method
+from avgbound_jax.certificates.methods.method import Block, Bounded, Counted, Method, Traced
+from avgbound_jax.certificates.votes.ballots import Claim, Sums, leads
 
 if TYPE_CHECKING:
     from jax import Array
@@ -39,7 +30,7 @@ def _radius(claim: Claim) -> float | None:
 
 def _count_near(block: Block) -> Sums:
     """A vote within a radius of the prior errs only where the prior's lead is no larger."""
-    sums, votes = count_errors(block), block.votes
+    sums, votes = method.count_errors(block), block.votes
     if (radius := _radius(block.claim)) is not None:
         lead = leads(block.rivals_under(block.claim.prior))
         sums["narrow_leads"] = block.total(lead <= radius + votes.tolerance)
@@ -50,7 +41,8 @@ def _bound_near(claim: Claim, sums: Sums) -> Bounded | None:
     if (radius := _radius(claim)) is None:
         return None
     share = claim.shares["near_prior"] * claim.table.radii[radius]
-    return counted_bound(sums["narrow_leads"], sums["rows"], share, **claim.sampling, radius=radius)
+    terms = sums["narrow_leads"], sums["rows"], share
+    return method.counted_bound(*terms, **claim.sampling, radius=radius)
 
 
 def _pure_near(claim: "TracedClaim") -> Traced:
@@ -67,7 +59,8 @@ def _pure_near(claim: "TracedClaim") -> Traced:
 def _bound_prior(claim: Claim, sums: Sums) -> Bounded | None:
     if not np.array_equal(claim.weights, claim.prior):
         return None
-    return counted_bound(sums["errors"], sums["rows"], claim.shares["prior"], **claim.sampling)
+    terms = sums["errors"], sums["rows"], claim.shares["prior"]
+    return method.counted_bound(*terms, **claim.sampling)
 
 
 def _pure_prior(claim: "TracedClaim") -> Traced:
@@ -82,7 +75,7 @@ PRIOR = Method(
     _bound_prior,
     pure=_pure_prior,
     propose=lambda claim, _: [claim.about(claim.prior)],
-    serves=any_rate,
+    serves=method.any_rate,
 )
 NEAR_PRIOR = Method(
     "near_prior",
@@ -95,7 +88,7 @@ NEAR_PRIOR = Method(
 
 
 def _count_single(block: Block) -> Sums:
-    sums, votes, weights = count_errors(block), block.votes, block.claim.weights
+    sums, votes, weights = method.count_errors(block), block.votes, block.claim.weights
     leader = weights.argmax()
     majority = votes.kind == "hard" and weights[leader] > 0.5 + votes.tolerance
     # A majority decides what the vote says, but not by how much it leads.
@@ -113,7 +106,7 @@ def _bound_single(claim: Claim, sums: Sums) -> Bounded | None:
     counts = (np.arange(len(claim.weights)) == leader).astype(np.int64)
     terms = sums["leader_errors"], sums["leader_rows"], claim.shares["single_voter"]
     divergence = -math.log(claim.prior[leader]) + 1e-12
-    return counted_bound(*terms, divergence, **claim.sampling, n_draws=1, counts=counts)
+    return method.counted_bound(*terms, divergence, **claim.sampling, n_draws=1, counts=counts)
 
 
 def _pure_single(claim: "TracedClaim") -> Traced:
@@ -148,7 +141,7 @@ SINGLE_VOTER = Method(
     pure=_pure_single,
     propose=lambda claim, search: [claim.about(search.best_voter())],
     out_of_bag=True,
-    serves=any_rate,
+    serves=method.any_rate,
 )
 
 
@@ -162,7 +155,7 @@ def _bound_counts(claim: Claim, sums: Sums) -> Bounded | None:
     log_chance = numerics.log_urn_mixture(counts, claim.prior, table.concentrations)
     log_chance += numerics.log_orderings(counts) + math.log(table.occam_sizes[size])
     terms = sums["errors"], sums["rows"], claim.shares["occam"], -log_chance
-    return counted_bound(*terms, **claim.sampling, n_draws=size, counts=counts)
+    return method.counted_bound(*terms, **claim.sampling, n_draws=size, counts=counts)
 
 
 def _whole_counts(weights: Floats, largest: int) -> Integers | None:
@@ -207,5 +200,5 @@ OCCAM = Method(
     _bound_counts,
     pure=_pure_counts,
     propose=_propose_counts,
-    serves=any_rate,
+    serves=method.any_rate,
 )

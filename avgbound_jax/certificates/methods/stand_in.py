@@ -12,15 +12,9 @@ import numpy as np
 
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.certificates import replay
-from avgbound_jax.certificates.methods.method import (
-    Block,
-    Bounded,
-    Claim,
-    Method,
-    count_errors,
-    counted_bound,
-)
-from avgbound_jax.certificates.votes.ballots import Sums, Votes
+from avgbound_jax.certificates.methods import method
+from avgbound_jax.certificates.methods.method import Block, Bounded, Method, counted_bound
+from avgbound_jax.certificates.votes.ballots import Claim, Sums, Votes
 from avgbound_jax.certificates.votes.units import columns_digest
 from avgbound_jax.certificates.votes.unlabelled import count_disagreements
 
@@ -51,11 +45,10 @@ def with_stand_in(claim: Claim, stand_in: Floats, rows: StandInRows, unlabelled:
 
 def with_unlabelled(claim: Claim, unlabelled: Votes) -> Claim:
     """The claim with its vote's and its stand-in's disagreements on these rows."""
+    stand_in = claim.details["stand_in"]
     terms = {
         "n_unlabelled": unlabelled.n_rows,
-        "n_disagreements": count_disagreements(
-            unlabelled, claim.weights, claim.details["stand_in"]
-        ),
+        "n_disagreements": count_disagreements(unlabelled, claim.weights, stand_in),
         "unlabelled_fingerprint": unlabelled.fingerprint(),
     }
     return claim.about(claim.weights, **{**claim.details, **terms})
@@ -66,7 +59,8 @@ def _count(block: Block) -> Sums:
     counted = np.ones(votes.n_rows, bool)
     counted[terms["prior_rows"]] = False
     errors = votes.leads(block.rows, terms["stand_in"])[counted[block.rows]] <= votes.tolerance
-    return count_errors(block) | {"stand_in_errors": errors.sum(), "stand_in_rows": len(errors)}
+    own = {"stand_in_errors": errors.sum(), "stand_in_rows": len(errors)}
+    return method.count_errors(block) | own
 
 
 def _bound(claim: Claim, sums: Sums) -> Bounded:

@@ -58,9 +58,8 @@ def _choices_near(best: Certificate, second: Certificate) -> list[Choice]:
     That makes four choices, as in the first search, so its compiled program serves again.
     """
     terms, other = best.evidence, second.evidence
-    lambdas = [
-        lambda_ for lambda_ in shares.CURRENT.linear.lambdas(best.n_rows) if lambda_ is not None
-    ]
+    forms = shares.CURRENT.linear.lambdas(best.n_rows)
+    lambdas = [lambda_ for lambda_ in forms if lambda_ is not None]
     lambdas.sort(key=lambda lambda_: abs(math.log(lambda_ / (terms.slope or 1))))
     near = [(terms.n_draws, terms.n_wrong, lambda_) for lambda_ in (3 * lambdas)[:3]]
     return [*near, (other.n_draws, other.n_wrong, other.slope)]

@@ -150,9 +150,8 @@ class Search:
     def counts(self) -> Array:
         """(3, M) whole counts with a low Occam bound."""
         guesses = self._logistic, self._posteriors.ends
-        return tabu.search_counts(
-            self.keys.search, self.task, guesses, self._nats("occam", -_BINOMIAL_NATS)
-        )
+        nats = self._nats("occam", -_BINOMIAL_NATS)
+        return tabu.search_counts(self.keys.search, self.task, guesses, nats)
 
     def draw(self) -> Draw:
         """A drawn vote with a low bound."""
@@ -187,11 +186,10 @@ class Search:
             return []
         _REHEARSED.add(shape)
         blank: Any = np.zeros((descent.N_STARTS, len(task.prior)), np.float32)
+        unfitted = Posteriors(blank, blank[0], nats)
         stages = {
             "occam": lambda: tabu.search_counts(keys.search, task, (blank, blank), nats),
-            "drawn": lambda: draw_vote(
-                keys.votes, task, Posteriors(blank, blank[0], nats), nats, 0
-            ),
+            "drawn": lambda: draw_vote(keys.votes, task, unfitted, nats, 0),
         }
         return [stage for name, stage in stages.items() if name in self.log_shares]
 

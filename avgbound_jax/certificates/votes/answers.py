@@ -303,10 +303,8 @@ def _questions(votes: AnswerVotes, gold: NDArray[Any]) -> Integers | None:
     losses = votes.by_blocks(votes.losses).mean(1)
     means = (np.bincount(golds, losses) / counts)[golds]
     spread = means.var() / losses.var() if np.ptp(losses) else 1
-    if (
-        special.betaincc((len(counts) - 1) / 2, (len(gold) - len(counts)) / 2, min(spread, 1))
-        > 1e-3
-    ):
+    between, within = len(counts) - 1, len(gold) - len(counts)  # Degrees of freedom.
+    if special.betaincc(between / 2, within / 2, min(spread, 1)) > 1e-3:
         return None
     places = np.lexsort([votes.values.sum(1), losses, golds]).argsort()
     return units.row_numbers([golds, (places - _starts(counts)[golds]) // size])

@@ -341,11 +341,11 @@ class Votes(AnyVotes):
             return function(rows)
         return np.concatenate([function(block) for block in self.blocks()])
 
-    def checked_weights(self, weights: ArrayLike | None) -> Floats:
+    def checked_weights(self, weights: ArrayLike | None, name: str = "weights") -> Floats:
         """(M,) weights that sum to 1, in the order of the voters. None is the uniform vote."""
         masses = np.ones(self.n_voters) if weights is None else weights
-        masses = inputs.by_voter("weights", masses, self.voter_names)
-        return inputs.distribution("weights", masses, self.n_voters)
+        masses = inputs.by_voter(name, masses, self.voter_names)
+        return inputs.distribution(name, masses, self.n_voters)
 
 
 def leads(rivals: Floats) -> Floats:

@@ -100,9 +100,8 @@ class SoftVotes(Votes):
 
     def voter_errors(self, rows: Rows) -> Mask:
         others = self._others(rows)
-        return (
-            leads(others.reshape(-1, others.shape[2])).reshape(others.shape[:2]) <= self.tolerance
-        )
+        own_leads = leads(others.reshape(-1, others.shape[2]))
+        return own_leads.reshape(others.shape[:2]) <= self.tolerance
 
     def _others(self, rows: Rows) -> Floats:
         """(rows, M, C): normalised probabilities, with the true class's set to 0."""
@@ -152,11 +151,9 @@ def hard_votes(
     values = inputs.array("predictions", predictions)
     truth = inputs.labels_for("predictions", predictions, values, labels, "voters")
     predicted, true = distinct("predictions", values), distinct("labels", truth)
-    known = (
-        predicted | true
-        if classes is None
-        else distinct("classes", inputs.array("classes", classes))
-    )
+    known = predicted | true
+    if classes is not None:
+        known = distinct("classes", inputs.array("classes", classes))
     if strays := (predicted | true) - known:
         raise ValueError(f"{examples(strays)} occur, but are not among classes ({examples(known)})")
     if classes is None and not predicted & true:
@@ -289,9 +286,8 @@ def majority_vote(predictions: ArrayLike, weights: ArrayLike | None = None) -> N
     values = inputs.array("predictions", predictions)
     inputs.require_axes("predictions", values, "voters")
     votes = against_first(values)
-    q = dataclasses.replace(votes, voter_names=inputs.voter_names(predictions)).checked_weights(
-        weights
-    )
+    named = dataclasses.replace(votes, voter_names=inputs.voter_names(predictions))
+    q = named.checked_weights(weights)
 
     def winners(rows: Rows) -> NDArray[Any]:
         rivals = votes.rivals(rows, q)

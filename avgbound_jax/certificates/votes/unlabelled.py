@@ -9,14 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from avgbound_jax._doubts import Check, Finding
 from avgbound_jax._types import Floats, Integers
 from avgbound_jax.certificates import inputs
+from avgbound_jax.certificates.votes import kinds
 from avgbound_jax.certificates.votes.ballots import ALL_ROWS, Rows, Votes
 from avgbound_jax.certificates.votes.doubts import reused_rows
-from avgbound_jax.certificates.votes.kinds import (
-    against_first,
-    majority_vote,
-    real_votes,
-    soft_votes,
-)
 from avgbound_jax.certificates.votes.units import require_ungrouped, vote_patterns
 
 ENOUGH_VARIETY = 20
@@ -32,11 +27,8 @@ def unlabelled_votes(unlabelled: ArrayLike | Votes, like: Votes) -> Votes:
         require_ungrouped(unlabelled, "a bound from unlabelled rows")
         if unlabelled.kind != like.kind:
             raise ValueError(f"unlabelled must be {like.kind} votes, got {unlabelled.kind} ones")
-        if (
-            unlabelled.voter_names
-            and like.voter_names
-            and unlabelled.voter_names != like.voter_names
-        ):
+        names = unlabelled.voter_names
+        if names and like.voter_names and names != like.voter_names:
             raise ValueError("unlabelled must have the votes' columns in the same order")
         unlabelled = unlabelled.values
     if like.voter_names:
@@ -48,8 +40,9 @@ def unlabelled_votes(unlabelled: ArrayLike | Votes, like: Votes) -> Votes:
             f"(rows, {', '.join(map(str, like.values.shape[1:]))}), got {values.shape}"
         )
     if like.kind == "hard":
-        return against_first(values)
-    return (soft_votes if like.kind == "soft" else real_votes)(values, np.zeros(len(values), int))
+        return kinds.against_first(values)
+    make = kinds.soft_votes if like.kind == "soft" else kinds.real_votes
+    return make(values, np.zeros(len(values), int))
 
 
 def reused_votes(unlabelled: Votes, labelled: Votes) -> Check:
@@ -71,7 +64,6 @@ def without_rows(unlabelled: Votes, rows: Integers) -> Votes:
 def count_disagreements(votes: Votes, first: Floats, second: Floats) -> int:
     """On how many rows two votes choose different classes, or either ties."""
     agreed = dataclasses.replace(votes, labels=_winners(votes, first))
-
     least = np.minimum(agreed.leads(ALL_ROWS, first), agreed.leads(ALL_ROWS, second))
     return int(np.count_nonzero(least <= votes.tolerance))
 
@@ -80,7 +72,7 @@ def _winners(votes: Votes, weights: Floats) -> NDArray[Any]:
     def of_block(rows: Rows) -> NDArray[Any]:
         values = votes.read(rows)
         if votes.kind == "hard":
-            return majority_vote(values, weights)
+            return kinds.majority_vote(values, weights)
         if votes.kind == "real":
             return (values @ weights > 0).astype(np.uint8)
         return (weights @ (values / values.sum(2, keepdims=True))).argmax(1)

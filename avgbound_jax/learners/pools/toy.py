@@ -49,9 +49,8 @@ def toy_problem(
     """
     checks.rank("margin", margin)
     margin = checks.where_valid("margin", margin, lambda x: abs(x) <= 1, "lie in [-1, 1]")
-    return _draw_problem(
-        key, margin, checks.size("n_rows", n_rows), checks.size("n_voters", n_voters)
-    )
+    n_rows, n_voters = checks.size("n_rows", n_rows), checks.size("n_voters", n_voters)
+    return _draw_problem(key, margin, n_rows, n_voters)
 
 
 @functools.partial(jax.jit, static_argnames=("n_rows", "n_voters"))
