@@ -16,7 +16,7 @@ from avgbound_jax.certificates.audit.verification import verify as verify_certif
 from avgbound_jax.risks import error
 from avgbound_jax.tables import fitted, saved
 from avgbound_jax.tables.fitted import TableOptions, fit_file
-from avgbound_jax.tables.fitting.goal import Certificates, Goal, is_selective, require_met
+from avgbound_jax.tables.fitting.goal import Certificates, Goal, require_met
 from avgbound_jax.tables.fitting.pipeline import Plan
 from avgbound_jax.tables.predictions import Rule, predict_file
 from avgbound_jax.tables.reading.table import Dialect, FileError
@@ -85,7 +85,7 @@ def predict(args: Namespace) -> None:
     found.notes.extend(
         f"the bound on {risk} is for answering every row, so it does not cover these predictions"
         for risk in rule.goal.risks
-        if rule.goal.abstains and not is_selective(risk)
+        if rule.goal.abstains and not risk.abstains
     )
     report.note(found.notes)
     text = to_csv(found.copied | {"prediction": [name or "" for name in found.classes]})

@@ -72,13 +72,12 @@ def _svg(plot: Callable[[Any], object], height: float) -> str:
 
 
 def render(
-    cert: Certificate,
+    certificates: Sequence[Certificate],
     votes: Votes,
     *,
     title: str,
     figures: Mapping[str, str],
     classes: Sequence[Mapping[str, Any]] = (),
-    others: Sequence[Certificate] = (),
     remarks: Sequence[str] = (),
     voters: Sequence[str],
     weights: Floats,
@@ -87,19 +86,18 @@ def render(
     """The page's HTML. Every argument is shown as text, and the page loads nothing.
 
     Args:
-        cert: the certificate.
-        votes: the votes that it was made for.
+        certificates: one for each risk of the same vote.
+        votes: the votes that they were made for.
         title: the name of the file that they came from.
         figures: the name and the text of each figure beside the bound.
         classes: a row for each class, whose keys head the columns.
-        others: certificates for further risks of the same vote.
         remarks: what the reader should know before quoting the bound.
         voters: the voters' names or rules.
         weights: their weights. Every voter that has weight is listed.
         command: the words of the command that verifies the certificate; None if it is not saved.
     """
     try:
-        pictures, no_plots = draw([cert, *others], votes), None
+        pictures, no_plots = draw(certificates, votes), None
     except MissingExtraError as error:
         pictures, no_plots = [], error
     heaviest = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
@@ -111,9 +109,9 @@ def render(
     )
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return environment.from_string(template).render(
-        cert=cert,
-        certificates=[cert, *others],
-        by_class=all(c.risk and c.risk.by_class for c in (cert, *others)),
+        cert=certificates[0],
+        certificates=certificates,
+        by_class=all(c.risk and c.risk.by_class for c in certificates),
         title=title,
         figures=figures,
         classes=classes,

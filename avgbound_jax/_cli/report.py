@@ -197,12 +197,11 @@ def finish(args: Namespace, certificates: Certificates, sample: FileVotes) -> No
             from avgbound_jax._cli.page import render
 
             page = render(
-                first,
+                certificates,
                 sample.votes,
                 title=args.file.name,
                 figures=figures,
                 classes=found.counts,
-                others=certificates[1:],
                 remarks=[*found.remarks, *sample.notes],
                 voters=voters,
                 weights=weights,

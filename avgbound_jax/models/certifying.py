@@ -14,7 +14,7 @@ from avgbound_jax.certificates.inputs import distinct, encode, groups_for, same_
 from avgbound_jax.certificates.votes import units as copies
 from avgbound_jax.certificates.votes.ballots import ALL_ROWS, Screened, Votes
 from avgbound_jax.models import voters
-from avgbound_jax.models.ensemble import aligned, index_columns, is_a, table_columns
+from avgbound_jax.models.ensemble import index_columns, is_a, table_columns
 from avgbound_jax.models.independence import leaks, row_mixing
 from avgbound_jax.models.opaque import DeepEnsemble, predicted_votes, predictions, probability_votes
 from avgbound_jax.models.voters import EnsembleRows, ModelVotes
@@ -204,7 +204,7 @@ def certify_model(
     >>> round(certify_model(forest, X[300:], X[300:, 0] > 0, rows="unseen").bound, 4)
     0.0295
     """
-    delta, labels = inputs.fraction("delta", delta), checked_labels(aligned(X, y))
+    delta, labels = inputs.fraction("delta", delta), checked_labels(same_rows("y", y, "X", X))
     goal = Goal.asked(risk, target)
     if inputs.flag("anytime", anytime) and rows in _ROWS[1:]:
         raise ValueError(
@@ -258,7 +258,7 @@ def model_votes(
     >>> model_votes(DeepEnsemble("probabilities"), stack, [0, 0, 1], rows="unseen")
     ModelVotes(votes=Votes(soft, 3 rows, 2 voters, 2 classes), weights=array([0.5, 0.5]))
     """
-    labels, goal = checked_labels(aligned(X, y)), Goal.asked(risk, target)
+    labels, goal = checked_labels(same_rows("y", y, "X", X)), Goal.asked(risk, target)
     waived = waivers(waive, None if check_leaks else "leaks")
     found, _ = checked_rows(model, X, labels, rows, unlabelled, refit, waived, groups, goal)
     if isinstance(found, Votes):

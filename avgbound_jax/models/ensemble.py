@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from avgbound_jax._arrays import index_levels, is_frame
 from avgbound_jax._types import Floats, Mask
-from avgbound_jax.certificates.inputs import encode, same_rows
+from avgbound_jax.certificates.inputs import encode
 from avgbound_jax.certificates.votes.ballots import Votes
 from avgbound_jax.certificates.votes.kinds import HardVotes, real_votes, soft_votes
 from avgbound_jax.tables.columns import Column, column_of, columns_of
@@ -25,11 +25,6 @@ def table_length(X: Any) -> int:
     if hasattr(X, "num_row"):
         return X.num_row()
     return X.shape[0] if hasattr(X, "shape") else len(X)
-
-
-def aligned(X: Any, y: Any) -> Any:
-    """`y`, unless it is a Series that holds the rows of a DataFrame X in another order."""
-    return same_rows("y", y, "X", X)
 
 
 def row_batches(X: Any, width: int) -> Iterator[tuple[slice, Any]]:

@@ -23,7 +23,7 @@ from avgbound_jax._types import Floats, Integers
 from avgbound_jax.certificates import inputs
 from avgbound_jax.certificates.inputs import examples, groups_for, same_rows
 from avgbound_jax.certificates.votes.ballots import Votes
-from avgbound_jax.models.ensemble import aligned, index_columns
+from avgbound_jax.models.ensemble import index_columns
 from avgbound_jax.models.pool import build_estimators, classifiers_in
 from avgbound_jax.tables import features
 from avgbound_jax.tables.columns import CellError, Column, Source, column_of, columns_of
@@ -136,7 +136,7 @@ class CertifiedVoteClassifier(ClassifierMixin, BaseEstimator):
             ValueError: if no threshold guarantees the `target`. The classifier is then unfitted.
         """
         self.__dict__.pop("certificate_", None)
-        labels = validate_data(self, y=aligned(X, y))
+        labels = validate_data(self, y=same_rows("y", y, "X", X))
         indices = [*index_columns(y), *index_columns(X)]
         X = self._validated(X, reset=True)
         check_consistent_length(X, labels)

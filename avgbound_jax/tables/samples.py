@@ -17,7 +17,7 @@ from avgbound_jax.certificates.votes.ballots import Votes
 from avgbound_jax.tables import layout
 from avgbound_jax.tables.features import Feature
 from avgbound_jax.tables.fitting.goal import Goal
-from avgbound_jax.tables.reading.reader import read_table
+from avgbound_jax.tables.reading.reader import Reader
 from avgbound_jax.tables.reading.table import Dialect, FileError, Table, listed
 
 # Spellings that may well be different classes: a and A, 01 and 1, 1.10 and 1.1.
@@ -143,7 +143,7 @@ def read_labelled(path: Path, recipe: Recipe) -> tuple[Table, int]:
     """A table whose rows are all labelled data, and its label's column."""
     features = [feature.name for feature in recipe.features or ()]
     inputs = recipe.columns or features or (recipe.pool or {}).get("names") or ()
-    table = read_table(path, recipe.dialect, [recipe.label], inputs)
+    table = Reader(path, recipe.dialect, [recipe.label], inputs=inputs).read()
     label = table.column(recipe.label)
     if not inputs:  # A saved vote's rows were checked when it was made, and its digest holds them.
         layout.check_rows(table.used())

@@ -20,7 +20,7 @@ VOTES = ab.hard_votes(np.array(["no", MARKUP])[PREDICTIONS], [MARKUP] * 1000)
 CERT = ab.certify(VOTES, risk=ab.risks.class_error(MARKUP))
 
 
-def page(**changes):
+def page(others=(), **changes):
     arguments = {
         "title": MARKUP,
         "figures": {MARKUP: MARKUP},
@@ -30,7 +30,8 @@ def page(**changes):
         "weights": np.array([0.25, 0, 0.75]),
         "command": ["avgbound", "verify", MARKUP],
     }
-    return BeautifulSoup(render(CERT, VOTES, **arguments | changes).encode(), "html.parser")
+    text = render([CERT, *others], VOTES, **arguments | changes)
+    return BeautifulSoup(text.encode(), "html.parser")
 
 
 @pytest.fixture

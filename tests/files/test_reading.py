@@ -9,7 +9,7 @@ from avgbound_jax import _text as cells
 from avgbound_jax.certificates.votes.kinds import hard_votes, real_votes
 from avgbound_jax.tables.reading import table
 from avgbound_jax.tables.reading import table as disk
-from avgbound_jax.tables.reading.reader import read_table
+from avgbound_jax.tables.reading.reader import Reader
 from avgbound_jax.tables.reading.table import Dialect
 from avgbound_jax.tables.samples import Recipe
 from avgbound_jax.tables.voter_files import read_votes
@@ -198,13 +198,13 @@ def test_valid_utf_8_is_never_taken_for_windows_1252(read, word):
 def test_only_the_rows_set_aside_may_settle_a_decimal_mark_that_matters(tmp_path):
     path = tmp_path / "table.csv"
     path.write_text("x;y\n7;a\n1.250;a\n2,5;b\n")
-    found = read_table(path, Dialect())
+    found = Reader(path, Dialect()).read()
     assert found.numbers[found.codes[:, 0]].tolist() == [7, 1250, 2.5]
     with pytest.raises(disk.FileError, match=r"do not show how to read '1.250'.*--decimal"):
         found.check_mark(np.array([0, 1]))
     found.check_mark(np.array([0]))
     found.check_mark(np.array([1, 2]))
-    read_table(path, Dialect(decimal="comma")).check_mark(np.array([0, 1]))
+    Reader(path, Dialect(decimal="comma")).read().check_mark(np.array([0, 1]))
 
 
 @pytest.mark.parametrize("encoding", ["UTF-16-LE", "Latin_1", "macintosh", "utf-8-sig"])

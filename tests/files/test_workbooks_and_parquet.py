@@ -11,7 +11,7 @@ from avgbound_jax._support import MissingExtraError
 from avgbound_jax.tables.loading import load_table
 from avgbound_jax.tables.reading import table
 from avgbound_jax.tables.reading import table as disk
-from avgbound_jax.tables.reading.reader import Reader, read_table
+from avgbound_jax.tables.reading.reader import Reader
 from avgbound_jax.tables.reading.table import Dialect
 
 openpyxl = pytest.importorskip("openpyxl")
@@ -56,9 +56,9 @@ def test_a_saved_decimal_comma_does_not_change_a_typed_number(path):
 
 
 def test_gaps_are_missing(path):
-    found = read_table(
+    found = Reader(
         write(path, [[np.nan, *ROWS[0][1:]], [*ROWS[1][:3], None], ROWS[2]]), Dialect()
-    )
+    ).read()
     assert np.argwhere(found.missing[found.codes]).tolist() == [[0, 0], [1, 3]]
 
 
@@ -67,7 +67,7 @@ def test_a_workbook_s_title_other_sheets_and_row_numbers(tmp_path):
     book = openpyxl.load_workbook(path)
     book.create_sheet("Empty", 0)
     book.save(path)
-    found = read_table(path, Dialect(), ["label"])
+    found = Reader(path, Dialect(), ["label"]).read()
     assert (found.names, found.lines.tolist(), found.blank_lines) == (HEADER, [4, 6], [5])
     assert found.notes[0] == "read the sheet 'Sheet', and left out 'Empty'"
     assert "starts on line 3" in found.notes[1]
@@ -106,7 +106,7 @@ def test_an_old_vote_finds_the_gaps_that_it_was_fitted_on_and_none_in_new_rows(t
     book.active.merge_cells("A2:A3")
     book.active["A4"] = "=1+1"
     book.save(path)
-    sample = read_table(path, Dialect(legacy=True))
+    sample = Reader(path, Dialect(legacy=True)).read()
     assert sample.as_column(0).gaps().tolist() == [False, True, True]
     with pytest.raises(ValueError, match="no saved value"):
         Reader(path, Dialect(legacy=True), ["size"], "new rows").read()
@@ -179,23 +179,23 @@ def test_parquet_is_measured_before_it_is_expanded(tmp_path, monkeypatch, cells,
 def test_the_limits_hold(path, monkeypatch):
     monkeypatch.setattr(table, "MAX_CELLS", 11)
     with pytest.raises(disk.FileError, match="3 lines of"):
-        read_table(write(path), Dialect())
+        Reader(write(path), Dialect()).read()
     monkeypatch.undo()
     monkeypatch.setattr(disk, "MAX_TEXT_BYTES", 100)
     with pytest.raises(disk.FileError, match="which is the limit"):
-        read_table(path, Dialect())
+        Reader(path, Dialect()).read()
 
 
 def test_refusals_name_the_cause(path, monkeypatch):
     content = write(path).read_bytes()
     path.with_suffix(".csv").write_bytes(content)
     with pytest.raises(disk.FileError, match=rf"binary.* named \{path.suffix}"):
-        read_table(path.with_suffix(".csv"), Dialect())
+        Reader(path.with_suffix(".csv"), Dialect()).read()
     path.write_bytes(content[:-40])
     with pytest.raises(disk.FileError, match=f"cannot be read as {path.suffix}"):
-        read_table(path, Dialect())
+        Reader(path, Dialect()).read()
     monkeypatch.setitem(sys.modules, "openpyxl.reader.excel", None)
     monkeypatch.setitem(sys.modules, "openpyxl.styles.stylesheet", None)
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(MissingExtraError, match=r"\[tables\] extra"):
-        read_table(path, Dialect())
+        Reader(path, Dialect()).read()

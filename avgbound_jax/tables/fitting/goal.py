@@ -70,7 +70,7 @@ class Goal:
 
     @property
     def abstains(self) -> bool:
-        return any(map(is_selective, self.risks))
+        return any(risk.abstains for risk in self.risks)
 
     @property
     def labels(self) -> list[Any]:
@@ -127,7 +127,7 @@ class Goal:
         """Abstaining changes the other risks, whose certificates must therefore say so."""
         return tuple(
             dataclasses.replace(cert, caveats=(*cert.caveats, _NOT_THE_ABSTAINER))
-            if self.abstains and not is_selective(cert.risk)
+            if self.abstains and not (cert.risk and cert.risk.abstains)
             else cert
             for cert in as_tuple(found)
         )
@@ -141,10 +141,6 @@ def require_met(certificates: Certificates) -> None:
                 f"no threshold guarantees a rate of {cert.search.target:g} or less: raise the "
                 "target, or give more rows"
             )
-
-
-def is_selective(risk: Risk | None) -> bool:
-    return risk is not None and risk.abstains
 
 
 def as_tuple(found: Certificate | Certificates) -> Certificates:

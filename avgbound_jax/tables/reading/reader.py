@@ -99,13 +99,6 @@ Rows = Iterable[tuple[int, Sequence[str | float]]]
 _WORKBOOKS, _PARQUET = (".xlsx", ".xlsm"), (".parquet", ".pq")
 
 
-def read_table(
-    path: Path, dialect: Dialect, wanted: Collection[str] = (), inputs: Collection[str] = ()
-) -> Table:
-    """Reads a sample. The header is looked for in a row that names a `wanted` column."""
-    return Reader(path, dialect, wanted, inputs=inputs).read()
-
-
 def is_text(path: Path) -> bool:
     """Whether the file is read as text, whose content then shows its format."""
     return path.suffix.lower() not in (*_WORKBOOKS, *_PARQUET)
@@ -116,7 +109,8 @@ class Reader:
     """One reading of a file.
 
     Attributes:
-        wanted: the columns that must be there. For "new rows", all others are ignored.
+        wanted: the columns that must be there, and by which the header is found. For "new rows",
+            all others are ignored.
         purpose: a sample loses its blank rows, and its cells decide the decimal mark. New rows are
             all kept, and decide nothing.
         inputs: the columns that a saved vote reads. If there are any, all others are ignored.
@@ -124,7 +118,7 @@ class Reader:
 
     path: Path
     dialect: Dialect
-    wanted: Collection[str]
+    wanted: Collection[str] = ()
     purpose: Purpose = "sample"
     inputs: Collection[str] = ()
     notes: list[str] = dataclasses.field(default_factory=list)
