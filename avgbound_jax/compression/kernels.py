@@ -153,7 +153,9 @@ def _scaling(rows: Array, real: Array, by_column: Array) -> tuple[Array, Array]:
 def _update(key: Array, state: _State, picks: Picks, kernel: Kernel = _inverse_quadratic) -> _State:
     """Extends L by the new picks. A new scaling starts it again, each time that they double."""
     rows, old = _flat(picks.inputs), state.latest
-    anew = (picks.count <= _TILE) | (jax.lax.clz(picks.count - 1) != jax.lax.clz(picks.n_old - 1))
+    anew = (picks.n_picked <= _TILE) | (
+        jax.lax.clz(picks.n_picked - 1) != jax.lax.clz(picks.n_old - 1)
+    )
     shift, scale = jax.lax.cond(
         anew, lambda: _scaling(rows, picks.mask, state.by_column), lambda: (old.shift, old.scale)
     )
@@ -179,10 +181,10 @@ def _update(key: Array, state: _State, picks: Picks, kernel: Kernel = _inverse_q
         residual = fori_loop(0, i, lambda k, rest: rest - _dot(row[k], z[k]), targets[i])
         return factor.at[i].set(row.at[i].set(inverse)), z.at[i].set(_dot(inverse, residual))
 
-    n_tiles, first = (picks.count + _TILE - 1) // _TILE, jnp.where(anew, 0, picks.n_old // _TILE)
+    n_tiles, first = (picks.n_picked + _TILE - 1) // _TILE, jnp.where(anew, 0, picks.n_old // _TILE)
     factor, z = fori_loop(first, n_tiles, extend, (state.factor, state.z))
     # The fits to the last three quarters of the picks are averaged, the latest most heavily.
-    ages = 1 - jnp.arange(real.size).reshape(real.shape).astype(z.dtype) / picks.count.astype(
+    ages = 1 - jnp.arange(real.size).reshape(real.shape).astype(z.dtype) / picks.n_picked.astype(
         z.dtype
     )
     both = jnp.concatenate([z, z * jnp.sqrt(jnp.clip(ages / 0.75, 0, 1))], 2)

@@ -13,10 +13,11 @@ from jax import Array
 from avgbound_jax._doubts import Check, Finding, run_doubts
 from avgbound_jax._support import require
 from avgbound_jax.primitives import checks, scoring
+from avgbound_jax.primitives.batching import is_sharded, replicated
 from avgbound_jax.primitives.scoring import Apply, PyTree
 
 _RECENCY = 10
-_ENOUGH_TO_FIT = 100  # From this many picks on, an estimator's refusal is the caller's to see.
+_ENOUGH_TO_FIT = 50  # From this many picks a class, an estimator's refusal is the caller's to see.
 
 
 class Picks(NamedTuple):
@@ -25,19 +26,19 @@ class Picks(NamedTuple):
     Attributes:
         inputs: the picked rows, followed by rows of zeros. An untraceable learner gets no padding.
         labels: their classes, followed by zeros.
-        count: how many rows are real.
+        n_picked: how many rows are real.
         n_old: how many of those the learner was shown before this round.
     """
 
     inputs: PyTree
     labels: Array
-    count: Array
+    n_picked: Array
     n_old: Array
 
     @property
     def mask(self) -> Array:
         """True for the real rows."""
-        return jnp.arange(len(self.labels)) < self.count
+        return jnp.arange(len(self.labels)) < self.n_picked
 
 
 def _itself(state: PyTree) -> PyTree:
@@ -102,7 +103,7 @@ def of_each_row(
     rows = np.arange(scoring.row_count(inputs))
     blocks = np.split(rows, rows[scoring.BLOCK_ROWS :: scoring.BLOCK_ROWS])
     parts = [host_scores(learner, params, inputs, block) for block in blocks]
-    return jax.vmap(function)(np.concatenate(parts))
+    return jax.vmap(function)(jnp.asarray(np.concatenate(parts)))
 
 
 def checked_rows(learner: Learner, inputs: PyTree) -> PyTree:
@@ -110,10 +111,23 @@ def checked_rows(learner: Learner, inputs: PyTree) -> PyTree:
     if not isinstance(learner, Learner):
         raise TypeError(f"learner must be a Learner, such as kernel_learner's, got {learner!r:.60}")
     if learner.traceable:
-        return scoring.checked_inputs(inputs, in_place=True)
+        return scoring.checked_inputs(gathered(inputs), in_place=True)
     if checks.is_traced(inputs):
         raise TypeError("this learner cannot be traced, so use it outside jit and vmap")
-    return np.asarray(inputs) if isinstance(inputs, list | Array) else inputs
+    if isinstance(inputs, list | Array):
+        return np.asarray(inputs)
+    return inputs.tocsr() if hasattr(inputs, "tocsr") else inputs
+
+
+def gathered(rows: PyTree) -> PyTree:
+    """Rows that are spread over explicit mesh axes, made whole, since any of them may be picked."""
+
+    def whole(leaf: Any) -> Any:
+        if not isinstance(leaf, Array) or not is_sharded(leaf):
+            return leaf
+        return jax.reshard(leaf, replicated(leaf)) if checks.is_traced(leaf) else np.asarray(leaf)
+
+    return jax.tree.map(whole, rows)
 
 
 def host_rows(inputs: PyTree, rows: np.ndarray) -> PyTree:
@@ -121,6 +135,15 @@ def host_rows(inputs: PyTree, rows: np.ndarray) -> PyTree:
     return jax.tree.map(
         lambda x: x.iloc[rows].reset_index(drop=True) if hasattr(x, "iloc") else x[rows], inputs
     )
+
+
+def host_picks(inputs: PyTree, rows: np.ndarray) -> PyTree:
+    """The same for a learner, which must not see the categories of a frame's other rows either."""
+    picks = host_rows(inputs, rows)
+    for frame in (leaf for leaf in jax.tree.leaves(picks) if hasattr(leaf, "select_dtypes")):
+        for name in frame.select_dtypes("category"):
+            frame[name] = frame[name].cat.remove_unused_categories()
+    return picks
 
 
 def host_scores(learner: Learner, params: PyTree, inputs: PyTree, rows: np.ndarray) -> np.ndarray:
@@ -176,7 +199,8 @@ def network_learner(
 
     Args:
         apply: `apply(params, inputs)` gives (rows, C) scores, and treats each row alone.
-        params: a random start, or one that was trained on other rows.
+        params: a random start, or one that was trained on other rows. Every floating leaf is
+            trained, so keep statistics such as a batch norm's inside `apply`.
         optimizer: an optax optimiser. None is AdamW at a rate of 0.003 and a decay of 0.5.
         augment: `augment(key, inputs)` gives random variants of a batch of picked rows.
         n_steps: the steps on the cross-entropy after each round of picking.
@@ -201,7 +225,7 @@ def network_learner(
 
     def loss(weights: PyTree, key: Array, picks: Picks) -> Array:
         for_rows, for_variants = jax.random.split(key)
-        rows = jax.random.randint(for_rows, (batch_size,), 0, picks.count)
+        rows = jax.random.randint(for_rows, (batch_size,), 0, picks.n_picked)
         # A row with a NaN stays an error, and must not spoil the weights.
         batch = jax.tree.map(lambda x: jnp.nan_to_num(x[rows], posinf=0, neginf=0), picks.inputs)
         scores = apply(as_given(weights), augment(for_variants, batch) if augment else batch)
@@ -238,16 +262,24 @@ def estimator_learner(estimator: Any, n_classes: int) -> Learner:
             if fit:
                 model.fit(picks.inputs, picks.labels).predict(picks.inputs[:1])
             sklearn.utils.validation.check_is_fitted(model)
-        except ValueError:
-            if picks.count >= _ENOUGH_TO_FIT and len(np.unique(picks.labels)) > 1:
+        except ValueError as error:  # A bad setting is a TypeError too.
+            has_enough = picks.n_picked >= _ENOUGH_TO_FIT * n_classes and np.ptp(picks.labels)
+            if has_enough or isinstance(error, TypeError):
                 raise
             return None
         return model
 
     def apply(model: Any, inputs: Any) -> Any:
-        if model is None:
-            return np.zeros((scoring.row_count(inputs), n_classes))
-        return np.asarray(model.predict(inputs))[:, None] == np.arange(n_classes)
+        """A row that the model refuses, such as one of a category that no pick has, is a tie."""
+        rows = np.arange(scoring.row_count(inputs))
+        if model is not None:
+            try:
+                return np.asarray(model.predict(inputs))[:, None] == np.arange(n_classes)
+            except ValueError:
+                if len(rows) > 1:
+                    halves = (host_rows(inputs, half) for half in np.array_split(rows, 2))
+                    return np.vstack([apply(model, half) for half in halves])
+        return np.zeros((len(rows), n_classes))
 
     return Learner(
         # A frozen estimator survives cloning, and as the start it meets the doubt about those.

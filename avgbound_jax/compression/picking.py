@@ -63,6 +63,7 @@ class PickedBound(NamedTuple):
         picked: (m,) booleans, True for the rows that it learned from.
         n_wrong: how many other counted rows it gets wrong.
         counted: (m,) booleans, which are False for padding and for all but one row of a group.
+        n_rows: how many rows are no padding.
         n_choices: S, the number of settings times the number of stops.
         delta: the chance δ that the bound fails.
         setting: the learner's setting that was kept.
@@ -75,6 +76,7 @@ class PickedBound(NamedTuple):
     picked: Array
     n_wrong: Array
     counted: Array
+    n_rows: Array
     n_choices: Array
     delta: Array
     setting: Array
@@ -85,7 +87,7 @@ class PickedBound(NamedTuple):
         if checks.is_traced(self.bound) or np.ndim(self.bound):
             return f"PickedBound(bound={self.bound})"
         return (
-            f"With {100 * (1 - self.delta):.6g}% confidence, this classifier errs on at most "
+            f"With probability 1 − {self.delta:.3g}, this classifier errs on at most "
             f"{np.ceil(1e4 * self.bound) / 100:.2f}% of new rows. It picked {self.picked.sum():,} "
             f"of {self.counted.sum():,} rows, and gets {self.n_wrong:,} others wrong."
         )
@@ -143,10 +145,15 @@ def pick(
     checks.scalars(delta=delta)
     log_level = checks.log_delta(delta) - math.log(n_settings * len(stops))
     for_order, for_groups, key = jax.random.split(key, 3)
-    counted = _one_of_each(for_groups, checks.mask(mask, n_rows), groups)
-    order = jax.random.permutation(for_order, n_rows)
-    picker = _Picker(key, learner, inputs, labels, order, counted, stops, waive)
-    best, path = picker.search()
+    real, order = checks.mask(mask, n_rows), jax.random.permutation(for_order, n_rows)
+    counted = _one_of_each(for_groups, real, groups)
+    given = key, learner, inputs, learners.gathered(labels), order, counted, stops, waive
+    try:
+        picker = _Picker(*given, traced=is_staged(key, inputs, labels, counted))
+        best, path = picker.search()
+    except jax.errors.TracerArrayConversionError:  # The learner reads a traced value of its own.
+        picker = _Picker(*given, traced=True)
+        best, path = picker.search()
     open_rows = picker.counted & ~best.picked
     n_wrong = (open_rows & (picker.leads(best.params, picker.xp.arange(n_rows)) <= 0)).sum()
     picker.require_unchanged(best)
@@ -160,6 +167,7 @@ def pick(
         jnp.asarray(best.picked),
         jnp.int32(n_wrong),
         counted,
+        real.sum(),
         jnp.int32(n_settings * len(stops)),
         checks.delta(delta),
         jnp.int32(best.place[0]),
@@ -222,10 +230,15 @@ class _Picker:
         counted: Array,
         stops: list[int],
         waive: Any,
+        traced: bool,
     ) -> None:
-        self.key, self.learner, self.inputs, self.stops = key, learner, inputs, stops
-        self.waive, self.n_rows, self.traced = waive, len(order), False
-        self.init = learner.init
+        if traced and not learner.traceable:
+            raise TypeError("this learner cannot be traced, so use it outside jit and vmap")
+        self.key, self.learner, self.stops, self.waive = key, learner, stops, waive
+        self.inputs = scoring.checked_inputs(inputs) if traced else inputs
+        self.n_rows, self.traced = len(order), traced
+        # An untraceable learner may change its state in place, which must not reach another run.
+        self.init: Callable[..., Any] = lambda *args: copy.deepcopy(learner.init(*args))
         self.step: Callable[..., Any] = functools.partial(_step, learner.update)
         self.block_leads: Callable[..., Array] = self._host_leads
         if learner.traceable:
@@ -235,12 +248,6 @@ class _Picker:
         n_classes, alone = learners.checked_classifier(learner, start, inputs, waive)
         classes, in_range = scoring.checked_labels(labels, self.n_rows, n_classes)
         self.valid = alone & in_range & counted.any()
-        first = self.block_leads(start, *self._block(np.arange(_BLOCK) % self.n_rows, classes))
-        self.traced = is_staged(key, inputs, classes, counted, first)
-        if self.traced and not learner.traceable:
-            raise TypeError("this learner cannot be traced, so use it outside jit and vmap")
-        if self.traced:
-            self.inputs = scoring.checked_inputs(inputs)
         self.labels, self.counted, order = map(self.xp.asarray, (classes, counted, order))
         self.cycle = order[self.xp.argsort(~self.counted[order], stable=True)]
         self.n_counted = self.xp.maximum(self.counted.sum(dtype=np.int32), 1)
@@ -263,7 +270,8 @@ class _Picker:
             ranks = xp.where(is_trial, xp.arange(n_settings), xp.argsort(sizes))
             setting = ranks[number % n_settings].astype(np.int32)
             limit = xp.where(is_trial, n_tried, n_stops * self._goes_on(path, setting, n_tried - 1))
-            return number + 1, *self._follow(setting, limit, best, path, sample)
+            first = xp.where(is_trial, 0, n_tried)
+            return number + 1, *self._follow(setting, first, limit, best, path, sample)
 
         run, zero = self.first_run(np.int32(0)), np.int32(0)
         best = _Best(np.float32("inf"), (zero, zero), self.classifier(run.state), run.picked, None)
@@ -271,8 +279,13 @@ class _Picker:
         n_jobs, sample = n_settings * (1 + (n_tried < n_stops)), self._sample(self.cycle, None)
         return self._while(lambda c: c[0] < n_jobs, job, (zero, best, path, sample))[1:3]
 
-    def _follow(self, setting: Any, limit: Any, best: _Best, path: Any, sample: _Sample) -> Any:
-        """Takes one setting from stop to stop, until it stops paying or reaches `limit`."""
+    def _follow(
+        self, setting: Any, first: Any, limit: Any, best: _Best, path: Any, sample: _Sample
+    ) -> Any:
+        """Takes one setting from stop to stop, until it stops paying or reaches `limit`.
+
+        The stops before `first` have had their chance, and a second run may not repeat the first.
+        """
         xp, stops = self.xp, self.xp.asarray(self.stops, np.int32)
 
         def going(carry: Any) -> Any:
@@ -283,16 +296,17 @@ class _Picker:
         def to_next_stop(carry: Any) -> Any:
             stop, run, best, path, sample = carry
             run = self._while(
-                lambda run: (run.picks.count < stops[stop]) & ~run.found_none,
+                lambda run: (run.picks.n_picked < stops[stop]) & ~run.found_none,
                 functools.partial(self._round, stops[stop]),
                 self._with_room(run, stops[stop]),
             )
-            params, count = self.classifier(run.state), run.picks.count
+            params, count = self.classifier(run.state), run.picks.n_picked
             errors, sample = self._estimate(params, run, sample)
             path = self._put(path, (slice(None), setting, stop), xp.stack([count, errors]))
             size, probe = path[:, setting, stop].sum(), self._probe(params)
             new = _Best(size, (setting, stop), params, run.picked, probe)
-            return stop + 1, run, self._choose(size < best.size, new, best), path, sample
+            is_best = (size < best.size) & (stop >= first)
+            return stop + 1, run, self._choose(is_best, new, best), path, sample
 
         start = np.int32(0), self.first_run(setting), best, path, sample
         return self._while(going, to_next_stop, start, len(stops))[2:]
@@ -301,11 +315,8 @@ class _Picker:
         """False once K has risen where picks are a good part of it, or lags another setting's."""
         xp, n_picks = self.xp, path[0, setting, stop]
         sizes = path.sum(0)
-        size, least = (
-            sizes[setting, stop],
-            xp.where(xp.arange(sizes.shape[1]) <= stop, sizes, np.inf),
-        )
-        has_risen = (size > least[setting].min()) & (n_picks > size / 4)
+        size, so_far = sizes[setting, stop], xp.arange(sizes.shape[1]) <= stop
+        has_risen = (so_far & (sizes[setting] < size)).any() & (n_picks > size / 4)
         lags = (size > 1.1 * sizes[:, stop].min()) & (n_picks >= _TRIAL_PICKS)
         return (size < np.inf) & ~has_risen & ~lags
 
@@ -320,7 +331,7 @@ class _Picker:
         zero: Any = np.int32(0)
         if not self.learner.traceable:
             none: Any = np.zeros(0, np.int32)
-            return Picks(learners.host_rows(self.inputs, none), none, zero, zero)
+            return Picks(learners.host_picks(self.inputs, none), none, zero, zero)
         row = scoring.take_rows(self.inputs, slice(1))
         inputs = jax.tree.map(lambda x: jnp.zeros((size, *x.shape[1:]), x.dtype), row)
         return Picks(inputs, jnp.zeros(size, np.int32), zero, zero)
@@ -339,7 +350,7 @@ class _Picker:
         xp, params, n_old = (
             self.xp,
             (self.learner.picker or self.learner.params)(run.state),
-            run.picks.count,
+            run.picks.n_picked,
         )
         goal = xp.minimum(n_old + 1 + n_old // _ROUNDS_TO_DOUBLE, stop)
 
@@ -361,7 +372,7 @@ class _Picker:
         start = np.int32(0), np.int32(0), n_old, run.rows, run.picked
         found = self._while(lambda c: (c[0] < self.n_counted) & (c[2] < goal), look, start)
         _, n_passed, count, rows, picked = found
-        picks = self._shown(run.picks._replace(count=count, n_old=n_old), rows)
+        picks = self._shown(run.picks._replace(n_picked=count, n_old=n_old), rows)
         key, state, n_steps = run.key, run.state, self.learner.n_steps * (count > n_old)
         if self.traced:
             key, state = jax.lax.fori_loop(
@@ -376,14 +387,16 @@ class _Picker:
     def _shown(self, picks: Picks, rows: Any) -> Picks:
         """`picks` with the rows of this round filled in. No other row reaches the learner."""
         if not self.learner.traceable:
-            rows = rows[: picks.count]
+            rows = rows[: picks.n_picked]
             return picks._replace(
-                inputs=learners.host_rows(self.inputs, rows), labels=self.labels[rows]
+                inputs=learners.host_picks(self.inputs, rows), labels=self.labels[rows]
             )
         size = len(picks.labels)
         places = picks.n_old + self.xp.arange(1 + size // _ROUNDS_TO_DOUBLE)
         new = self._block(rows[self.xp.minimum(places, size)], self.labels)
-        inputs, labels = _written(picks[:2], self.xp.where(places < picks.count, places, size), new)
+        inputs, labels = _written(
+            picks[:2], self.xp.where(places < picks.n_picked, places, size), new
+        )
         return picks._replace(inputs=inputs, labels=labels)
 
     def classifier(self, state: PyTree) -> PyTree:
@@ -449,7 +462,7 @@ class _Picker:
             return wrong.sum().astype(np.float32), sample
 
         def is_due(carry: tuple[Any, _Sample]) -> Any:
-            return ~carry[1].is_focused & (7 * run.picks.count >= carry[0])
+            return ~carry[1].is_focused & (7 * run.picks.n_picked >= carry[0])
 
         return self._while(is_due, focus, (errors(sample), sample))
 

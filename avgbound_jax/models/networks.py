@@ -21,7 +21,7 @@ from avgbound_jax.certificates.methods.stand_in import with_unlabelled
 from avgbound_jax.certificates.votes.ballots import ALL_ROWS, Claim, Votes
 from avgbound_jax.certificates.votes.unlabelled import unlabelled_votes
 from avgbound_jax.compression import Learner, PickedBound
-from avgbound_jax.models.trained import Trained, screened, screened_unlabelled
+from avgbound_jax.models.trained import Trained, screened, screened_unlabelled, shared_leaves
 from avgbound_jax.posteriors import AnnealedBound, DrawnBound
 from avgbound_jax.primitives.scoring import Apply, PyTree, class_count
 from avgbound_jax.risks import asked_risks
@@ -149,6 +149,7 @@ def certify_trained(
     delta = checked.fraction("delta", delta)
     learner, found = stand_in = _stand_in(stand_in, apply, params, inputs, labels, waive)
     _require_picked(found, learner)
+    run_doubts(waive, trained_start=shared_leaves(found.start, params))
     options: dict[str, Any] = {"unlabelled": unlabelled, "stand_in": stand_in, "waive": waive}
     votes = network_votes(apply, params, inputs, labels, **options)
     assert votes.unlabelled is not None
@@ -200,14 +201,14 @@ def network_votes(
     if unlabelled is None:
         votes = model.votes(inputs, truth, any(each.selects for each in asked_risks(risk)))
     else:
-        further = screened_unlabelled(unlabelled, inputs, waived)
+        further = screened_unlabelled(model, unlabelled, inputs)
         learner, own = _stand_in(stand_in, apply, params, inputs, labels, waive)
         other = Trained(learner, own.params if isinstance(own, PickedBound) else own, waived)
         votes = model.votes(inputs, truth, False, other.classes(inputs))
         pairs = np.stack([model.classes(unlabelled), other.classes(unlabelled)], 1)
         pair = dataclasses.replace(unlabelled_votes(pairs, votes), screened=further)
         votes = dataclasses.replace(votes, unlabelled=pair)
-    found = screened(inputs, truth, waived, groups, votes.voter_errors(ALL_ROWS)[:, 0])
+    found = screened(model, inputs, truth, groups, votes.voter_errors(ALL_ROWS)[:, 0])
     changes: dict[str, Any] = {"refusal": None} if rows == "unseen" else {}
     return dataclasses.replace(votes, screened=found, **changes).having(groups=groups)
 
@@ -240,7 +241,7 @@ def _picks(
     picked, counted = np.asarray(found.picked), np.asarray(found.counted)
     _require_same_errors(votes.n_rows, 0, len(picked), 0)
     units = np.arange(len(picked)) if votes.groups is None else votes.groups
-    if (np.bincount(units, counted) != 1).any():
+    if found.n_rows != len(picked) or (np.bincount(units, counted) != 1).any():
         raise ValueError(
             "found must count one row of each group, or every row if there are none: give pick "
             "the same groups, and no mask"
@@ -286,7 +287,7 @@ def _require_same_errors(n_rows: int, n_wrong: int, own_rows: int, own_wrong: An
     """A near tie may be rounded either way by another program, so a few rows may differ."""
     if n_rows != own_rows:
         cause = f"there are {n_rows:,} rows, and found has {own_rows:,}"
-    elif abs(n_wrong - own_wrong) > 1.01 + n_rows / 1000:
+    elif not -min(own_wrong / 100, n_rows / 1000) - 1.01 < n_wrong - own_wrong < 2 + n_rows / 1000:
         cause = f"the model errs on {n_wrong:,} of these rows, and found has {own_wrong:,.0f}"
     else:
         return

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,12 +23,13 @@ from avgbound_jax.models.certifying import screen_rows
 from avgbound_jax.primitives import scoring
 from avgbound_jax.primitives.scoring import Apply, PyTree
 from avgbound_jax.risks import Risk
+from avgbound_jax.tables.columns import is_frame
 
 SAW_THE_ROWS = (
     "a trained model may have seen these rows, so certify it with certify_trained, "
     'certify_picked or certify_network; if it never saw them, give network_votes rows="unseen"'
 )
-_DEVIATIONS, _N_REDRAWS, _MOST_ROWS = 4, 16, 2048
+_DEVIATIONS, _N_REDRAWS, _MOST_REDRAWS, _MOST_ROWS = 4, 16, 200, 2048
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,7 +70,9 @@ class Trained:
     def checked_labels(self, inputs: PyTree, labels: Any) -> Integers:
         inputs = learners.checked_rows(self.learner, inputs)
         n_classes, _ = learners.checked_classifier(self.learner, self.params, inputs, "row_mixing")
-        classes, _ = scoring.checked_labels(labels, scoring.row_count(inputs), n_classes)
+        classes, _ = scoring.checked_labels(
+            np.asarray(labels), scoring.row_count(inputs), n_classes
+        )
         return np.asarray(classes, np.int64)
 
     def votes(self, inputs: PyTree, labels: Integers, soft: bool, *beside: Integers) -> Votes:
@@ -109,7 +113,7 @@ class Trained:
         """Finds a `start` that predicts the labels too well to have been chosen without them.
 
         With few inputs a random start is often far better than chance. So one is let pass if other
-        random parameters spread as widely, and if they or this classifier do clearly better.
+        random parameters spread as widely, and some of them do clearly better.
         """
         labels = np.asarray(labels).astype(np.int64)
         rows = np.unique(np.linspace(0, len(labels) - 1, _MOST_ROWS, dtype=int))
@@ -123,10 +127,11 @@ class Trained:
         if _skill(own, truth) < _DEVIATIONS:
             return
         rng = np.random.default_rng(0)
-        others = [classes(_redrawn(rng, start)) for _ in range(_N_REDRAWS)]
+        redrawn = (classes(_redrawn(rng, start)) for _ in range(_MOST_REDRAWS))
+        others = list(itertools.islice(redrawn, _N_REDRAWS))
         skills = np.array([_skill(each, truth) for each in others])
         is_lucky = _skill(own, truth) < skills.mean() + _DEVIATIONS * skills.std()
-        gains = [1.0 * (each == truth) - (own == truth) for each in (*others, classes(self.params))]
+        gains = (1.0 * (x == truth) - (own == truth) for x in itertools.chain(others, redrawn))
         if not (is_lucky and any(gain.sum() > 3 * np.linalg.norm(gain) for gain in gains)):
             yield Finding(f"{what} already gets {np.mean(own == truth):.0%} of these rows right")
 
@@ -143,7 +148,7 @@ def _redrawn(rng: np.random.Generator, params: PyTree) -> PyTree:
     """Random parameters whose floating leaves have the same means and deviations."""
 
     def draw(leaf: Any) -> Any:
-        if not hasattr(leaf, "dtype") or not jnp.issubdtype(leaf.dtype, jnp.floating):
+        if not _is_floating(leaf):
             return leaf
         values = np.asarray(leaf, np.float64)
         return np.asarray(rng.normal(values.mean(), values.std(), values.shape)).astype(leaf.dtype)
@@ -151,25 +156,44 @@ def _redrawn(rng: np.random.Generator, params: PyTree) -> PyTree:
     return jax.tree.map(draw, params)
 
 
-def _as_table(inputs: PyTree) -> Any:
-    """One array or frame as it is, and the leaves of a pytree side by side."""
-    leaves = [np.asarray(inputs)] if isinstance(inputs, list) else jax.tree.leaves(inputs)
+def shared_leaves(start: PyTree, trained: PyTree) -> Check:
+    """Finds a part of the trained network in a stand-in's start, such as its body."""
+    own, others = (
+        [x for x in jax.tree.leaves(tree) if _is_floating(x) and np.size(x) and np.ptp(x) > 0]
+        for tree in (start, trained)
+    )
+    if any(np.array_equal(leaf, np.asarray(x, leaf.dtype)) for leaf in own for x in others):
+        yield Finding("the stand-in starts from some of the network's own parameters")
+
+
+def _is_floating(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
+
+
+def _as_table(inputs: PyTree, learner: Learner) -> Any:
+    """A frame as it is, and otherwise the leaves side by side."""
+    if is_frame(inputs):
+        return inputs
+    leaves = jax.tree.leaves(learners.checked_rows(learner, inputs))
     if len(leaves) == 1:
         return np.asarray(leaves[0]) if isinstance(leaves[0], jax.Array) else leaves[0]
     return np.hstack([np.reshape(np.asarray(leaf), (len(leaf), -1)) for leaf in leaves])
 
 
 def screened(
-    inputs: PyTree, labels: Integers, waived: Sequence[str], groups: Any = None, errors: Any = None
+    model: Trained, inputs: PyTree, labels: Integers, groups: Any = None, errors: Any = None
 ) -> Screened:
     """What the doubts make of a model's rows. It is taken to read every one of its inputs."""
-    return screen_rows(_as_table(inputs), labels, waived, groups, lambda place: True, errors)[0]
+    table = _as_table(inputs, model.learner)
+    return screen_rows(table, labels, model.waived, groups, lambda place: True, errors)[0]
 
 
-def screened_unlabelled(unlabelled: PyTree, inputs: PyTree, waived: Sequence[str]) -> Screened:
-    """The same for unlabelled rows, which must not repeat the labelled ones."""
-    sides = [np.asarray(_as_table(side)) for side in (inputs, unlabelled)]
+def screened_unlabelled(model: Trained, unlabelled: PyTree, inputs: PyTree) -> Screened:
+    """The same for unlabelled rows, which must not repeat the labelled ones in any dtype."""
+    if is_frame(inputs) and is_frame(unlabelled) and [*inputs.columns] != [*unlabelled.columns]:
+        raise ValueError("unlabelled must have the columns of inputs, in the same order")
+    sides = [np.asarray(_as_table(x, model.learner), np.float32) for x in (inputs, unlabelled)]
     hashes = np.concatenate([units.row_hashes(x.reshape(len(x), -1), 0) for x in sides])
     ours, theirs = np.split(np.unique(hashes, return_inverse=True)[1], [len(sides[0])])
-    run_doubts(waived, reused_rows=reused_rows(ours, theirs))
-    return screened(unlabelled, np.zeros(len(theirs), np.int64), waived)
+    run_doubts(model.waived, reused_rows=reused_rows(ours, theirs))
+    return screened(model, unlabelled, np.zeros(len(theirs), np.int64))

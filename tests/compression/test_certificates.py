@@ -14,6 +14,7 @@ from picked_problem import INPUTS, KEY, LABELS, OWN, linear
 
 ROWS = INPUTS, LABELS
 TRAINED = (np.linalg.pinv(INPUTS) @ np.eye(3)[LABELS]).astype("f")
+PAIRS, FIRSTS = np.arange(700) // 2, np.arange(700) % 2 == 0
 UNLABELLED = np.random.default_rng(5).normal(size=(900, 3)).astype("f")
 
 
@@ -43,7 +44,12 @@ def test_it_is_the_pure_bound_and_verify_recounts_it(found, tmp_path):
     assert f"only the {found.picked.sum()} rows that it picked" in str(cert)
     votes = network_votes(linear, found.params, *ROWS)
     ab.verify(cert, votes)
-    for changes in ({"picked": np.zeros(0, int)}, {"picked": None}, {"n_trials": 1}):
+    for changes in (
+        {"picked": np.zeros(0, int)},
+        {"picked": None},
+        {"n_trials": 1},
+        {"parameters": None},
+    ):
         with pytest.raises(ab.VerificationError):
             ab.verify(edited(cert, **changes), votes)
     with pytest.raises(ab.VerificationError, match="other parameters"):
@@ -80,6 +86,11 @@ def test_what_is_no_result_for_these_rows_is_refused(found):
         (found._replace(n_choices=1), {}, "its other fields give"),
         (jax.tree.map(lambda x: x[None], found), {}, "found is a batch"),
         (found, {"groups": np.arange(700) // 2}, "give pick the same groups"),
+        (
+            compression.pick(KEY, OWN, *ROWS, mask=FIRSTS, groups=PAIRS),
+            {"groups": PAIRS},
+            "no mask",
+        ),
         (OWN, {}, "must come from compression.pick"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
@@ -114,8 +125,22 @@ def test_a_trained_network_pays_for_its_stand_in_and_their_disagreement(found, t
     ab.verify(cert, votes)
     with pytest.raises(ab.VerificationError, match="disagreements"):
         ab.verify(edited(cert, n_disagreements=int(differ) + 1), votes)
+    with pytest.raises(ab.VerificationError):
+        ab.verify(edited(cert, stand_in=cert.weights, n_disagreements=0), votes)
     with pytest.raises(ValueError, match="reused_rows"):
-        certify_trained(linear, TRAINED, *ROWS, INPUTS[:300], stand_in=(OWN, found))
+        certify_trained(
+            linear, TRAINED, *ROWS, INPUTS[:300] + np.float64(1e-12), stand_in=(OWN, found)
+        )
+    with pytest.raises(ValueError, match="some of the network's own parameters"):
+        certify_trained(
+            linear, TRAINED, *ROWS, UNLABELLED, stand_in=(OWN, found._replace(start=TRAINED))
+        )
+
+
+def test_copies_are_found_in_a_list_of_arrays():
+    inputs = [np.tile(INPUTS, (2, 1)), np.zeros(1400)]
+    votes = network_votes(lambda w, x: x[0] @ w, TRAINED, inputs, np.tile(LABELS, 2), rows="unseen")
+    assert len(ab.certify(votes).copies.rows) == 700
 
 
 def test_a_network_that_memorised_coin_flips_gets_no_less_than_half():

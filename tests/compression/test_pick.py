@@ -8,7 +8,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import avgbound_jax as ab
 from avgbound_jax import compression
@@ -77,7 +77,7 @@ def test_a_learner_is_shown_picked_rows_and_zeros(wrap):
     learner = Learner(lambda key, picks, setting: picks, lambda key, state, picks: picks, apply)
     found = wrap(lambda key: pick(key, learner, INPUTS, LABELS))(KEY)
     shown, count = found.params, int(found.picked.sum())
-    assert shown.count == count > 4
+    assert shown.n_picked == count > 4
     assert sorted(shown.inputs[:count, 0].tolist()) == sorted(INPUTS[found.picked, 0].tolist())
     assert not shown.inputs[count:].any()
     assert not shown.labels[count:].any()
@@ -144,21 +144,44 @@ def test_a_pipeline_on_a_frame_gets_its_picks_without_their_places():
     )
     spy = learner._replace(update=lambda *x: shown.append(x[2]) or learner.update(*x))
     assert pick(KEY, spy, frame, LABELS, max_picks=16).bound < 0.4
-    assert all(list(picks.inputs.index) == list(range(picks.count)) for picks in shown)
+    assert all(list(picks.inputs.index) == list(range(picks.n_picked)) for picks in shown)
     with pytest.raises(TypeError, match="cannot be traced"):
         jax.jit(lambda key: pick(key, learner, frame, LABELS))(KEY)
 
 
+def test_a_category_that_no_pick_has_is_hidden_from_the_learner_and_is_an_error():
+    frame, shown = (
+        pd.DataFrame({"kind": pd.Categorical(LABELS[:60] + 3 * (np.arange(60) == 9))}),
+        [],
+    )
+    learner = compression.estimator_learner(
+        make_pipeline(OneHotEncoder(), KNeighborsClassifier(1)), 3
+    )
+    spy = learner._replace(update=lambda *x: shown.append(x[2].inputs.kind) or learner.update(*x))
+    found = pick(KEY, spy, frame, LABELS[:60], max_picks=4, mask=np.arange(60) != 9)
+    assert all(set(kinds.cat.categories) == set(kinds) for kinds in shown)
+    assert np.flatnonzero(wrong(learner, found, frame, LABELS[:60])).tolist() == [9]
+
+
+def test_a_learners_own_setting_can_be_vmapped():
+    def bound(sign):
+        learner = OWN._replace(update=lambda *x: sign * least_squares(*x))
+        return pick(KEY, learner, INPUTS, LABELS, max_picks=8).bound
+
+    right, inverted = jax.vmap(bound)(jnp.array([1.0, -1.0]))
+    assert right < 0.5 < inverted
+
+
 def test_later_picks_never_reach_an_earlier_classifier():
     def fit_until(n_picks, weights, picks):
-        weights[...] = least_squares(None, None, picks) * (1 if picks.count <= n_picks else -1)
+        weights[...] = least_squares(None, None, picks) * (1 if picks.n_picked <= n_picks else -1)
         return weights
 
-    in_place = Learner(
-        lambda *_: np.zeros((3, 3)), lambda _, *x: fit_until(8, *x), linear, traceable=False
-    )
+    start = np.zeros((3, 3))
+    in_place = Learner(lambda *_: start, lambda _, *x: fit_until(8, *x), linear, traceable=False)
     found = pick(KEY, in_place, INPUTS, LABELS)
     assert found.picked.sum() <= 8
+    assert not start.any()
     assert wrong(in_place, found).mean() < 0.5
     shared = np.zeros((3, 3))
     outside = in_place._replace(

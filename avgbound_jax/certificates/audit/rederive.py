@@ -160,6 +160,7 @@ def _stand_in(
 @_audit(recount.kept_rows)
 def _picked(cert: Certificate, table: ShareTable, sums: Sums, delta: float) -> Terms:
     """Which rows the learner read, and its number of settings and stops, are taken as recorded."""
+    require(cert.evidence.parameters, "it has no digest of its parameters")
     require((cert.evidence.n_trials or 0) >= 1, "it has no number of settings and stops")
     share, size, m = delta / (cert.evidence.n_trials or 1), round(sums["loss"]), round(sums["rows"])
     bound = definitions.compression_bound(size, m, -math.log(share))
@@ -170,6 +171,8 @@ def _picked(cert: Certificate, table: ShareTable, sums: Sums, delta: float) -> T
 def _picked_stand_in(
     cert: Certificate, table: ShareTable, sums: Sums, first: float, second: float
 ) -> Terms:
+    pair: list[Any] = [cert.weights, cert.evidence.stand_in]
+    require(np.array_equal(pair, np.eye(2)), "its network and its stand-in are not its two voters")
     return _with_disagreement(cert, _picked(cert, table, sums, first), second)
 
 

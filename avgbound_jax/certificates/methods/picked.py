@@ -45,9 +45,11 @@ def _through_stand_in(claim: Claim, sums: Sums) -> Bounded:
 
 
 def _recorded(terms: Evidence) -> list[str]:
+    picks = quantity(np.asarray(terms.picked).size, "row")
+    among = " among one random row of each group" * (terms.representatives is not None)
     return [
-        f"That the learner read only the {quantity(np.size(terms.picked), 'row')} that it picked, "  # type: ignore[arg-type]
-        f"and had {terms.n_trials or 0:,} settings and stops to choose from, is taken as recorded."
+        f"That the learner read only the {picks} that it picked{among}, and had "
+        f"{terms.n_trials or 0:,} settings and stops to choose from, is taken as recorded."
     ]
 
 
@@ -67,7 +69,10 @@ PICKED = Method(
     _count,
     serves=any_rate,
     voters=Voter(
-        "picked", "classifier", "the learner and its start were chosen without them", _recorded
+        "picked",
+        "classifier",
+        "the learner, its start and its features were chosen without them",
+        _recorded,
     ),
 )
 PICKED_STAND_IN = Method(
@@ -79,8 +84,8 @@ PICKED_STAND_IN = Method(
     voters=Voter(
         "network",
         "network",
-        "the stand-in's learner was chosen without them, and the network without the unlabelled "
-        "rows, which come from that source too",
+        "the stand-in's learner, start and features were chosen without them, and the network "
+        "without the unlabelled rows, which come from that source too",
         _recorded_of_stand_in,
     ),
 )
