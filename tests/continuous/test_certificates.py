@@ -256,3 +256,10 @@ def test_labels_of_any_kind_and_a_private_copy():
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         call()
+
+
+def test_labels_with_a_frames_index_in_another_order_are_refused():
+    pandas = pytest.importorskip("pandas")
+    features, labels = pandas.DataFrame({"x": [1.0, -2.0]}), pandas.Series([1, -1], [1, 0])
+    with pytest.raises(ValueError, match="same index in different orders"):
+        ab.linear_votes(features, labels)

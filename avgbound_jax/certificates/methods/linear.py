@@ -244,12 +244,8 @@ def linear_votes(features: ArrayLike, labels: ArrayLike, *, positive: Any = None
     >>> linear_votes([[2, 1], [1, 1]], ["spam", "ham"], positive="spam").error([1, -1])
     0.5
     """
-    values, truth = _checked(features), inputs.array("labels", labels)
-    if truth.shape != values.shape[:1]:
-        raise ValueError(
-            f"labels must have one entry a row, but has shape {truth.shape} "
-            f"and features has shape {values.shape}"
-        )
+    values = _checked(features)
+    truth = inputs.labels_for("features", features, values, labels, "columns")
     signs = np.where(is_positive(truth, positive), 1.0, -1.0)
     values.flags.writeable = signs.flags.writeable = False
     return with_index(LinearVotes(values, signs), features, labels)
