@@ -7,20 +7,23 @@ import argparse
 import functools
 import itertools
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import optax
 from scipy import stats
 from sklearn.datasets import make_classification
 from sklearn.ensemble import AdaBoostClassifier
 
 import avgbound_jax as ab
 import baselines
+import digits
 import image_models
-from avgbound_jax import posteriors
+from avgbound_jax import compression, posteriors
 from cases import read_cases
 from reports import write_page
 from timing import Timing, compiled, hosted, swept, timed
@@ -201,6 +204,54 @@ def sampling() -> Iterator[str]:
     yield row(work, ours, "150,000 passes¹", n_passes * one_pass.seconds, check)
 
 
+def picking() -> Iterator[str]:
+    """The kernel learner at one setting, on noisy clusters. The last rows are memory-mapped."""
+    learner = compression.kernel_learner(10, ridge=0.2, standardise=False)
+    for m, width, noise in ((50_000, 500, 7.5), (50_000, 500, 5.0), (10**6, 64, 1.4)):
+        rng = np.random.default_rng(0)
+        labels, centres = rng.integers(10, size=m), rng.standard_normal((10, width), np.float32)
+        with tempfile.TemporaryFile() as file:
+            inputs = np.memmap(file, np.float32, "w+", shape=(m, width))
+            inputs[:] = centres[labels] + noise * rng.standard_normal((m, width), np.float32)
+            ours = hosted(functools.partial(compression.pick, KEY, learner, inputs, labels))
+            found = ours.result
+            once = swept(functools.partial(compression.predict, learner, found.params, inputs), 3)
+        gap = abs(((once.result != labels) & ~found.picked).sum() - found.n_wrong)
+        work = f"`pick`, kernel: {found.picked.sum():,} of {m:,} × {width}"
+        yield row(work, ours, "one prediction", once.seconds, agreed("errors apart", gap, 2))
+
+
+def picking_network() -> Iterator[str]:
+    """Two runs that differ only in their number of steps show what those steps cost."""
+    pixels = np.asarray(jax.random.bits(KEY, (64, 28, 28), np.uint8))
+    labels, optimizer, params = np.arange(64) % 10, optax.adamw(1e-3), digits.start(KEY)
+
+    def run(n_steps: int) -> Timing:
+        options: dict[str, Any] = {"optimizer": optimizer, "n_steps": n_steps}
+        learner = compression.network_learner(digits.network, params, **options)
+        return swept(lambda: compression.pick(KEY, learner, pixels, labels, max_picks=4), 3)
+
+    @jax.jit
+    def step(params: Any, state: Any, x: jax.Array, y: jax.Array) -> Any:
+        def loss(params: Any) -> jax.Array:
+            return optax.softmax_cross_entropy_with_integer_labels(
+                digits.network(params, x), y
+            ).sum()
+
+        updates, state = optimizer.update(jax.grad(loss)(params), state, params)
+        return optax.apply_updates(params, updates), state
+
+    def loop() -> Any:
+        start = params, optimizer.init(params)
+        return functools.reduce(lambda now, _: step(*now, pixels, labels), range(200), start)
+
+    few, many = run(1), run(51)
+    ours = Timing(None, many.seconds - few.seconds, few.compile_seconds)
+    yield row(
+        "`pick`: 200 steps of a convolutional network", ours, "a plain loop", swept(loop, 3).seconds
+    )
+
+
 def first_calls() -> Iterator[str]:
     """Eager calls on five shapes in turn. This part runs first, while nothing is compiled yet."""
     shapes = (500, 20), (600, 30), (1000, 50), (2000, 80), (3000, 100)
@@ -266,6 +317,8 @@ def main() -> None:
         "inverse": inverse,
         "scaling": scaling,
         "sampling": sampling,
+        "picking": picking,
+        "picking_network": picking_network,
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=Path, help="a benchmark folder, for the row on tandem")

@@ -1,12 +1,14 @@
-"""What the study measures on the host: a forest, `compare`, and single methods of `learn`."""
+"""What the study measures on the host: a forest, picked rows, `compare`, and parts of `learn`."""
 
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
 import avgbound_jax as ab
+from avgbound_jax import compression
 from study_trial import Table, n_held, split, stumps
 
 NOT_LITERATURE = ("certify", "margin", "averaging", "exact_averaging")
@@ -33,7 +35,27 @@ def host_trial(
         found = {"certificate": cert.bound, "test_error": ab.hard_votes(*test).error(cert.weights)}
         results["branches", method, votes.n_rows, 0] = found
     results["methods", "random forest", n_held(*parts[:2]), 0] = forest(key, *parts)
+    results["methods", "AdaBoost on its picks", votes.n_rows, 0] = picked(key, sample, test)
     return results
+
+
+def picked(key: jax.Array, sample: Any, test: Any) -> dict[str, float]:
+    """100 rounds of AdaBoost on the rows that it picks, averaged with its earlier votes."""
+
+    def init(key: jax.Array, picks: compression.Picks, setting: jax.Array) -> jax.Array:
+        return jnp.zeros(picks.inputs.shape[1])
+
+    def update(key: jax.Array, weights: jax.Array, picks: compression.Picks) -> jax.Array:
+        outputs = jnp.where(picks.mask[:, None], picks.inputs, 1)
+        return 0.8 * weights + ab.adaboost(outputs, 2 * picks.labels - 1, mask=picks.mask).weights
+
+    def apply(weights: jax.Array, outputs: jax.Array) -> jax.Array:
+        return (outputs @ weights)[:, None] * jnp.array([-1, 1])
+
+    learner = compression.Learner(init, update, apply)
+    found = compression.pick(jax.random.fold_in(key, 4), learner, sample[0], sample[1] > 0)
+    classes = compression.predict(learner, found.params, test[0])
+    return {"certificate": float(found.bound), "test_error": np.mean(classes != (test[1] > 0))}
 
 
 def forest(key: jax.Array, aside: Table, sample: Table, test: Table) -> dict[str, float]:

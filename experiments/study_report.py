@@ -21,7 +21,8 @@ NAMES = {
     "holdout": "hold-out",
     "test_error": "test error",
 }
-METHODS = ("AdaBoost", "maximum margin", "Gibbs", "MREC", "learn", "random forest")
+METHODS: tuple[str, ...] = ("AdaBoost", "maximum margin", "Gibbs", "MREC", "learn", "random forest")
+METHODS += ("AdaBoost on its picks",)
 COLOURS = dict(zip(NAMES, ["C7", "C5", "C4", "C1", "C0", "C2", "k"], strict=True))
 CRITERIA = {
     "least_margin": "least margin",
@@ -47,7 +48,7 @@ def choices(results: pd.DataFrame) -> pd.DataFrame:
         )
 
     votes = results[results.part.isin(["methods", "rounds", "candidates"])]
-    votes = votes[~votes.method.isin(["learn", "random forest"])]
+    votes = votes[~votes.method.isin(METHODS[4:])]
     narrow = (votes.method == "Gibbs") | ((votes.part == "rounds") & (votes.setting < 10))
     return pd.concat(
         {"all votes": picked(votes), "broad votes": picked(votes[~narrow])}, names=["among"]
