@@ -49,7 +49,8 @@ nav:
   - Using it:
       - Tutorial: tutorial.md
       - Which certificate: guide.md
-      - Networks: posteriors.md
+      - Picked rows: compression.md
+      - Posteriors: posteriors.md
       - Risks, groups and thresholds: risks.md
       - Trained models: models.md
       - Tables and the command line: tables.md

@@ -1,4 +1,4 @@
-"""A short form of the paper's experiment, and a certificate for AdaBoost on real data."""
+"""A short form of the paper's experiment, and certificates for AdaBoost and for picked rows."""
 
 import io
 import json
@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_digits
 
 from avgbound_jax._cli import report
 from avgbound_jax._support import write_atomically
@@ -19,10 +19,12 @@ from avgbound_jax.certificates.evidence import percent_up
 from avgbound_jax.certificates.given import certify
 from avgbound_jax.certificates.learning import learn
 from avgbound_jax.certificates.votes.kinds import hard_votes
+from avgbound_jax.compression import kernel_learner, pick
 from avgbound_jax.learners.averagers import gibbs
 from avgbound_jax.learners.boosting import adaboost
 from avgbound_jax.learners.pools.stumps import stump_pool
 from avgbound_jax.learners.pools.toy import toy_problem
+from avgbound_jax.models.networks import certify_picked
 from avgbound_jax.primitives.divergences import kl_divergence
 from avgbound_jax.primitives.voting import margins
 from avgbound_jax.sweeps.cache import use_compilation_cache
@@ -45,6 +47,11 @@ _REAL_DATA = f"""
 {N_ASIDE} rows place the stumps and {N_TEST} are kept for a test. The rest both train the vote,
 for {ROUNDS} rounds, and certify it. A bound is on the true error, which so small a test
 measures only to within several points.
+"""
+_PICKED = """
+3. A kernel machine that picks its own rows, on small images of digits (Alpaydin and Kaynak)
+
+It learns only from rows that it got wrong, and pays for those and for its other errors.
 """
 
 
@@ -75,6 +82,11 @@ def demo(args: Namespace) -> None:
     learned = learn(learn_key, votes)
     say(_line("the vote that learn finds", learned.bound, test.error(learned.weights)))
 
+    say(_PICKED)
+    learner, digits = kernel_learner(10, standardise=False), load_digits(return_X_y=True)
+    picked = certify_picked(pick(learn_key, learner, *digits), learner, *digits)
+    say(report.statement(picked))
+
     if args.out:
         np.savez(archive := io.BytesIO(), **arrays)
         write_atomically(args.out / "votes.npz", archive.getvalue())
@@ -82,7 +94,8 @@ def demo(args: Namespace) -> None:
     if args.json:
         boosted = {"bound": cert.bound, "equation_23": paper, "test_error": test.error(weights)}
         found = {"bound": learned.bound, "test_error": test.error(learned.weights)}
-        print(json.dumps(boosted | {"learned": found, "experiment": experiment}))
+        more = {"learned": found, "picked": {"bound": picked.bound}, "experiment": experiment}
+        print(json.dumps(boosted | more))
 
 
 def _trial(key: Array, n_rows: Array) -> dict[str, Array]:

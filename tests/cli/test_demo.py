@@ -27,6 +27,7 @@ def test_the_demo_reproduces_the_paper_and_certifies(run):
     assert learned["bound"] < found["bound"]
     n_errors = round(learned["test_error"] * demo.N_TEST)
     assert binom.sf(n_errors - 1, demo.N_TEST, learned["bound"]) > 0.05  # The test is no disproof.
+    assert found["picked"]["bound"] < 0.2
     verified = run("verify results/certificate.json results/votes.npz --json").json
     assert verified["bound"] == found["bound"]
 
@@ -53,4 +54,4 @@ sys.exit(main.main(["demo"]) or main.main(["fit", "-"]))
     table = "x,label\n" + "".join(f"{row % 7 + row % 3 / 4},{row % 7 > 3}\n" for row in range(40))
     command = [sys.executable, "-c", script]
     found = subprocess.run(command, input=table, text=True, check=True, capture_output=True)
-    assert found.stdout.count("With 95% confidence") == 2
+    assert found.stdout.count("With 95% confidence") == 3
