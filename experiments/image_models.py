@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import fft
 
 from avgbound_jax.posteriors import Normal
 
 SIDE, N_CLASSES, N_CELLS = 28, 10, 7
-N_DIRECTIONS, N_FILTERS, FILTER_SIDE = 8, 8, 4
+N_DIRECTIONS = 8
 
 
 def smoothing(n_outputs: int, n_inputs: int, width: float) -> np.ndarray:
@@ -79,32 +78,6 @@ def fixed_features(pixels: Array, as_strokes: bool) -> Array:
     cells = jnp.hstack([x.reshape(len(x), -1, SIDE**2) @ pooling(SIDE).T for x in maps])
     cells /= (cells.mean(1, keepdims=True) + 0.05) ** 0.7
     return normalised(jnp.sqrt(cells).reshape(len(cells), -1), 1)
-
-
-_COSINES = np.kron(*[fft.dct(np.eye(FILTER_SIDE, dtype=np.float32), norm="ortho", axis=0)] * 2)
-
-
-def convolved(filters: Array, pixels: Array) -> Array:
-    """A convolution of stride 2, rectified, pooled and rooted. Filters are in the cosine basis.
-
-    It is a product with patches, since a convolution under `vmap` is slow on a CPU.
-    """
-    pad = FILTER_SIDE // 2 - 1
-    images = jnp.pad(jnp.sqrt(pixels.astype(jnp.float32) / 255), ((0, 0), (pad, pad), (pad, pad)))
-    lines = np.arange(FILTER_SIDE)[:, None] + np.arange(0, SIDE, 2)
-    places = lines[:, None, :, None] * (SIDE + 2 * pad) + lines[None, :, None, :]
-    patches = images.reshape(len(images), -1).T[places.reshape(FILTER_SIDE**2, -1)]
-    maps = jax.nn.relu(jnp.einsum("kf,kpi->fpi", _COSINES.T @ filters, patches))
-    cells = jnp.sqrt(jnp.einsum("cp,fpi->cfi", pooling(SIDE // 2), maps) + 0.01)
-    return normalised(cells.reshape(-1, len(images)), 0).T
-
-
-def filter_prior() -> Normal:
-    """It favours smooth filters, and those that ignore a patch's mean."""
-    stds = 1 / (1 + np.hypot(*np.mgrid[:FILTER_SIDE, :FILTER_SIDE]).ravel())
-    stds[0] /= 5
-    stds = np.tile(stds[:, None] / np.linalg.norm(stds), N_FILTERS).astype(np.float32)
-    return Normal(0 * stds, stds)
 
 
 def dense(layers: Any, pixels: Array) -> Array:

@@ -23,6 +23,7 @@ from avgbound_jax.certificates.votes.unlabelled import unlabelled_votes
 from avgbound_jax.compression import Learner, PickedBound
 from avgbound_jax.models.trained import Trained, screened, screened_unlabelled, shared_leaves
 from avgbound_jax.posteriors import AnnealedBound, DrawnBound
+from avgbound_jax.posteriors.normal import recomputed_ratio
 from avgbound_jax.primitives.scoring import Apply, PyTree, class_count
 from avgbound_jax.risks import asked_risks
 
@@ -175,6 +176,9 @@ def network_votes(
     rows: Literal["training", "unseen"] = "training",
     unlabelled: PyTree = None,
     stand_in: StandIn | None = None,
+    posterior: Any = None,
+    prior: Any = None,
+    noise: PyTree = None,
 ) -> Votes:
     """A trained model's votes on these rows, against which `verify` checks its certificate.
 
@@ -186,6 +190,9 @@ def network_votes(
         rows: "unseen" states that the model never saw these rows. Only then do `certify` and
             `compare` take its votes.
         stand_in: the pair that `certify_trained` was given, or its `apply` and parameters.
+        posterior: what `drawn_bound` was given. With it `verify` recomputes the divergence.
+        prior: the prior that goes with `posterior`.
+        noise: `found.noise`, which `default_prior` and a distribution of your own also need.
 
     Returns:
         The checked votes.
@@ -210,6 +217,8 @@ def network_votes(
         votes = dataclasses.replace(votes, unlabelled=pair)
     found = screened(model, inputs, truth, groups, votes.voter_errors(ALL_ROWS)[:, 0])
     changes: dict[str, Any] = {"refusal": None} if rows == "unseen" else {}
+    if any(given is not None for given in (posterior, prior, noise)):
+        changes["divergence"] = recomputed_ratio(params, posterior, prior, noise)
     return dataclasses.replace(votes, screened=found, **changes).having(groups=groups)
 
 

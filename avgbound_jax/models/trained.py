@@ -38,6 +38,7 @@ class TrainedVotes(Votes):
 
     parameters: str | None
     refusal: str | None
+    divergence: float | None = None
 
     def claim(self, vote: Any, prior: Any, delta: float, risk: Risk) -> Claim:
         if self.refusal is not None:

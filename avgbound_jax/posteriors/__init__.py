@@ -14,26 +14,40 @@ from avgbound_jax.posteriors.classifiers import (
     vote_bound,
     vote_predict,
 )
-from avgbound_jax.posteriors.normal import Normal, kl, log_ratio, sample
+from avgbound_jax.posteriors.normal import (
+    Distribution,
+    Fitted,
+    Normal,
+    default_prior,
+    kl,
+    log_ratio,
+    sample,
+)
+from avgbound_jax.posteriors.smooth import objective
 from avgbound_jax.posteriors.statements import AnnealedBound, DrawnBound, GibbsBound, VoteBound
-from avgbound_jax.posteriors.training import fit, objective
+from avgbound_jax.posteriors.training import fit, init, step
 
 __all__ = [
     "AnnealedBound",
+    "Distribution",
     "DrawnBound",
+    "Fitted",
     "GibbsBound",
     "Normal",
     "VoteBound",
     "anneal",
+    "default_prior",
     "drawn_bound",
     "fit",
     "gibbs_bound",
     "gibbs_predict",
+    "init",
     "kl",
     "log_ratio",
     "objective",
     "predict",
     "sample",
+    "step",
     "vote_bound",
     "vote_predict",
 ]

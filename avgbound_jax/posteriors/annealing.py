@@ -1,6 +1,6 @@
 """A sampler that moves from the prior towards the optimal posterior, and certifies where it ends.
 
-The run is Hamiltonian dynamics with friction, in units of the prior's deviations. Its bound needs
+The run is Hamiltonian dynamics with friction, in the space of the prior's noise. Its bound needs
 three things of each step, whether or not the run has mixed (see docs/bounds.md):
 
 - the refreshment is reversible for a standard normal velocity;
@@ -11,8 +11,9 @@ So the force, the step sizes and the schedule may depend on the rows and on a pi
 step sizes and the schedule never on the run's own state. Only the pilot adapts.
 """
 
+import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,15 +28,27 @@ from avgbound_jax.posteriors.classifiers import (
     best_of_nats,
     better,
     checked_delta,
-    dtype_of,
     no_candidate,
+    reported,
 )
-from avgbound_jax.posteriors.model import Apply, Model, PyTree, checked_model, fresh_key, repeat
-from avgbound_jax.posteriors.normal import Normal, Params
+from avgbound_jax.posteriors.model import (
+    Loss,
+    Model,
+    Waive,
+    best_lambda,
+    centred,
+    checked_model,
+    fresh_key,
+    repeat,
+    require_unit_loss,
+    taken,
+    where_rows,
+)
+from avgbound_jax.posteriors.normal import Distribution, Params, dtype_of
 from avgbound_jax.posteriors.statements import AnnealedBound
 from avgbound_jax.primitives import checks
 from avgbound_jax.primitives.batching import shard_by_shard
-from avgbound_jax.primitives.divergences import kl_inverse
+from avgbound_jax.primitives.scoring import Apply, PyTree, fresh_jit
 
 _PILOT_TAG, _RUN_TAG = 0x70696C6F, 0x616E6E65
 
@@ -52,12 +65,15 @@ _WASTE = 5e-5
 def anneal(
     key: Array,
     apply: Apply,
-    prior: Normal,
+    prior: Distribution,
     inputs: PyTree,
-    labels: ArrayLike,
+    labels: PyTree,
     delta: ArrayLike = 0.05,
     *,
     n_steps: int = 40_000,
+    loss: Loss | None = None,
+    mask: ArrayLike | None = None,
+    waive: Waive = (),
 ) -> AnnealedBound:
     """Anneals one model from the prior towards P·exp(−λ·errors), and bounds its error.
 
@@ -72,9 +88,12 @@ def anneal(
         apply: `apply(params, inputs)` gives (rows, C) scores, and treats each row alone.
         prior: P, chosen without the rows.
         inputs: an array or a pytree of arrays, with the m rows on the first axis.
-        labels: (m,) classes from 0 to C − 1.
+        labels: (m,) classes from 0 to C − 1, or with a `loss` any array or pytree of targets.
         delta: the chance δ that the bound fails, over the rows and the run.
         n_steps: the length of the run. Each step takes a gradient on all the rows.
+        loss: as in `drawn_bound`. The run follows its gradient, so it should have one.
+        mask: as in `drawn_bound`.
+        waive: as in `drawn_bound`.
 
     Returns:
         The `params` of one ordinary model, its `bound`, and what that was computed from. A run that
@@ -88,74 +107,80 @@ def anneal(
     """
     n_steps, prior = checks.size("n_steps", n_steps), normal.checked("prior", prior)
     pilot_key = jax.random.fold_in(key, _PILOT_TAG)
-    pilot, params = _start_pilot(pilot_key, prior)
-    model = checked_model(apply, params, inputs, labels).requiring_numbers(prior)
+    params = normal.drawn(pilot_key, prior)
+    model = checked_model(apply, prior, params, inputs, labels, loss, mask, waive)
     delta, log_delta = checked_delta(delta, dtype_of(prior))
-    target = _Target(model, prior, _FLOOR * _usual_variance(pilot_key, model, prior))
+    target, pilot = fresh_jit(_start_pilot)(pilot_key, model, prior, params)
+    require_unit_loss(target.model.valid)
 
     stage_steps = max(round(_PILOT_SHARE * n_steps / _STAGES), 4)
-    aim = math.sqrt(_WASTE * max(model.n_rows, 2000) / n_steps)
-    pilot = repeat(_pilot_stage, pilot, _STAGES, "Pilot", pilot_key, target, stage_steps, aim)
+    aim = jnp.sqrt(_WASTE * jnp.maximum(model.n_rows, 2000).astype(delta.dtype) / n_steps)
+    fixed: tuple[Any, ...] = pilot_key, target, np.int32(stage_steps), aim
+    pilot = repeat(_pilot_stage, pilot, _STAGES, "Pilot", *fixed)
 
     n_looks = min(math.ceil(_LAST_SHARE * n_steps), _MOST_LOOKS)
     gap = max(int(_LAST_SHARE * n_steps / n_looks), 1)
     nats, (log_angles, depth) = best_of_nats(model, n_looks, log_delta), _schedule(pilot)
-    plan = _Plan(log_angles, depth, n_steps - gap * (n_looks - 1), gap)
+    plan = _Plan(log_angles, depth, np.int32(n_steps - gap * (n_looks - 1)), np.int32(gap))
     run_key = fresh_key(key, _RUN_TAG, prior, model.labels)
-    run = _start_run(run_key, prior)
-    best = repeat(_run_step, run, n_steps, "Annealing", run_key, target, plan, nats).best
-    bound = model.or_nan(best.bound + 0 * nats)
-    terms = best.error, best.divergence, jnp.int32(n_looks), delta, jnp.int32(model.n_rows)
-    return AnnealedBound(best.params, bound, *terms, prior.mean, jnp.array(False))
+    zero = jnp.zeros_like(nats)
+    run = _Run(_from_prior(run_key, pilot.point.position), zero, zero, no_candidate(prior, nats))
+    fixed = run_key, target, plan, nats
+    best = repeat(_run_step, run, n_steps, "Annealing", *fixed, singly=model.convolves).best
+    return AnnealedBound(*reported(best, target.model, prior, n_looks, delta, nats))
 
 
 class _Target(NamedTuple):
     """The model and its prior, as functions of a flat position whose prior is standard normal.
 
-    `floor` is added to the scores' variance. Where that is near 0, the force would have no limit.
+    Attributes:
+        model: the rows that are counted.
+        smooth: those that give the force. The rest are masked, and replaced by one that does.
+        prior: P.
+        floor: added to the scores' variance. Where that is near 0, the force would have no limit.
     """
 
     model: Model
-    prior: Normal
+    smooth: Model
+    prior: Distribution
     floor: Array
 
+    def noise(self, position: Array) -> PyTree:
+        return ravel_pytree(normal.zero_noise(self.prior))[1](position)
+
     def params(self, position: Array) -> Params:
-        shifts = ravel_pytree(self.prior.mean)[1](position)
-        return jax.tree.map(lambda mean, std, shift: mean + std * shift, *self.prior, shifts)
+        return self.prior.params(self.noise(position))
+
+    def by_leaf(self, values: Array) -> Array:
+        """One value for each leaf of the noise, repeated for each of its coordinates."""
+        leaves = jax.tree.leaves(normal.zero_noise(self.prior))
+        return jnp.concatenate([jnp.full(leaf.size, values[i]) for i, leaf in enumerate(leaves)])
 
     def energy(self, position: Array, depth: Array) -> Array:
-        """λ times a smooth count of errors, which sharpens as λ grows.
+        """λ times the sum of the losses, or times a smooth count of errors that sharpens with λ.
 
         Scores are measured against their spread over the rows, since their scale changes no
-        prediction. A score of −∞ rules a class out.
+        prediction.
         """
-        scores, allowed, variance = _centred_scores(self.model, self.params(position))
-        weight = _MOST_LAMBDA * depth**_POWER
+        model, weight = self.smooth, _MOST_LAMBDA * depth**_POWER
+        outputs = model.outputs(self.params(position)).astype(position.dtype)
+        if model.loss is not None:
+            return weight * jax.vmap(model.row_loss)(outputs, model.labels).sum(where=model.mask)
+        scores, allowed, variance = _centred_scores(outputs, model.mask)
         sharpness = (1 + 16 * jnp.sqrt(weight)) * jax.lax.rsqrt(variance + self.floor + 1e-20)
         # Without the barrier, the compiler works these two numbers out again for every row.
         weight, sharpness = jax.lax.optimization_barrier((weight, sharpness))
         chances = jax.nn.softmax(jnp.where(allowed, scores * sharpness, -1e9), axis=0)
-        right = jax.nn.one_hot(self.model.labels, len(scores), dtype=bool, axis=0)
-        return weight * jnp.where(right, 0, chances).sum()
+        right = jax.nn.one_hot(model.labels, len(scores), dtype=bool, axis=0)
+        return weight * jnp.where(right | ~model.mask[None], 0, chances).sum()
 
 
-def _centred_scores(model: Model, params: Params) -> tuple[Array, Array, Array]:
+def _centred_scores(outputs: Array, mask: Array) -> tuple[Array, Array, Array]:
     """(C, m) scores less each row's mean, which of them are above −∞, and their variance."""
-    scores = model.scores(params).astype(dtype_of(params)).T
-    allowed = scores != -jnp.inf
-    scores = jnp.where(allowed, scores, 0)
-    scores = jnp.where(allowed, scores - scores.mean(0, keepdims=True, where=allowed), 0)
-    return scores, allowed, jnp.square(scores - 0.9 * scores.mean(1, keepdims=True)).mean()
-
-
-@jax.jit
-def _usual_variance(key: Array, model: Model, prior: Normal) -> Array:
-    """The median of the scores' variance over a few draws from the prior."""
-
-    def variance(each: Array) -> Array:
-        return _centred_scores(model, normal.draw(each, prior))[2]
-
-    return jnp.sort(jax.lax.map(variance, jax.random.split(key, 15)))[7]
+    scores, allowed = centred(outputs.T, 0)
+    shares = (mask.astype(scores.dtype) / mask.sum().astype(scores.dtype))[None]
+    gaps = scores - 0.9 * (shares * scores).sum(1, keepdims=True)
+    return scores, allowed, (shares * gaps**2).sum() / len(scores)
 
 
 class _Point(NamedTuple):
@@ -163,11 +188,11 @@ class _Point(NamedTuple):
     velocity: Array
 
 
-def _from_prior(key: Array, prior: Normal) -> _Point:
-    flat = ravel_pytree(prior.mean)[0]
+@jax.jit
+def _from_prior(key: Array, like: Array) -> _Point:
     # The steps fold their indices into the key, and never this one.
     key = jax.random.fold_in(key, 2**31 - 1)
-    return _Point(*jax.random.normal(key, (2, flat.size), flat.dtype))
+    return _Point(*jax.random.normal(key, (2, like.size), like.dtype))
 
 
 def _move(
@@ -196,12 +221,6 @@ def _rotated(point: _Point, angles: Array) -> _Point:
     return _Point(position + tangent * velocity, velocity)
 
 
-def _spread_over_leaves(values: Array, prior: Normal) -> Array:
-    """One value for each leaf, repeated for each of its coordinates."""
-    leaves = jax.tree.leaves(prior.mean)
-    return jnp.concatenate([jnp.full(leaf.size, values[i]) for i, leaf in enumerate(leaves)])
-
-
 class _Pilot(NamedTuple):
     """A run that adapts, and so certifies nothing.
 
@@ -222,33 +241,49 @@ class _Pilot(NamedTuple):
     lambdas: Array
 
 
-@jax.jit
-def _start_pilot(key: Array, prior: Normal) -> tuple[_Pilot, Params]:
-    n_leaves, dtype = len(jax.tree.leaves(prior.mean)), dtype_of(prior)
+def _start_pilot(
+    key: Array, model: Model, prior: Distribution, params: Params
+) -> tuple[_Target, _Pilot]:
+    zero = normal.zero_noise(prior)
+    flat, (usable, model) = ravel_pytree(zero)[0], model.trainable(params)
+
+    def replaced(leaf: Array) -> Array:
+        return where_rows(usable, leaf, taken(leaf, usable.argmax()[None]))
+
+    inputs, labels = jax.tree.map(replaced, (model.inputs, model.labels))
+    smooth = dataclasses.replace(model, inputs=inputs, labels=labels, mask=usable)
+
+    def variance(each: Array) -> Array:
+        outputs = smooth.outputs(normal.draw(each, prior)).astype(flat.dtype)
+        return _centred_scores(outputs, usable)[2]
+
+    floor = jnp.zeros((), flat.dtype)
+    if model.loss is None:  # The median of the variance over a few draws from the prior.
+        floor = _FLOOR * jnp.sort(jax.lax.map(variance, jax.random.split(key, 15)))[7]
+    n_leaves = len(jax.tree.leaves(zero))
     shapes = (), (n_leaves,), (), (_STAGES, n_leaves), (_STAGES,)
-    rest = (jnp.full(shape, x, dtype) for shape, x in zip(shapes, (-3, 1, 0, 0, 0), strict=True))
-    return _Pilot(_from_prior(key, prior), *rest), normal.draw(key, prior)
+    rest = (jnp.full(n, x, flat.dtype) for n, x in zip(shapes, (-3, 1, 0, 0, 0), strict=True))
+    return _Target(model, smooth, prior, floor), _Pilot(_from_prior(key, flat), *rest)
 
 
 def _pilot_stage(
     stage: Array, pilot: _Pilot, key: Array, target: _Target, n_steps: Array, aim: Array
 ) -> _Pilot:
     """Steers the step size so that a step changes the total energy by about `aim`."""
-    dtype, unravel = pilot.heat.dtype, ravel_pytree(target.prior.mean)[1]
+    dtype, model = pilot.heat.dtype, target.model
     count = n_steps.astype(dtype)
 
     def step(index: Array, pilot: _Pilot) -> _Pilot:
         depth = (stage.astype(dtype) + (index.astype(dtype) + 1) / count) / _STAGES
         log_angles = jnp.minimum(pilot.log_step - jnp.log(pilot.masses) / 2, math.log(_MOST_ANGLE))
-        angles = _spread_over_leaves(jnp.exp(log_angles), target.prior)
+        angles = target.by_leaf(jnp.exp(log_angles))
         step_key = jax.random.fold_in(key, stage * n_steps + index)
         point, heat, gradient = _move(step_key, pilot.point, target, depth, angles)
         ends = jnp.stack([pilot.point.position, point.position])
         before, after = jax.lax.map(lambda position: target.energy(position, depth), ends)
         excess = jnp.minimum(abs(heat.sum() + (after - before)) / aim, 5)
-        squares = [
-            (leaf**2).sum() / max(leaf.size, 1) for leaf in jax.tree.leaves(unravel(gradient))
-        ]
+        leaves = jax.tree.leaves(target.noise(gradient))
+        squares = [(leaf**2).sum() / max(leaf.size, 1) for leaf in leaves]
         return pilot._replace(
             point=point,
             log_step=jnp.clip(pilot.log_step + 0.05 * (1 - excess), -8, 0),
@@ -258,10 +293,10 @@ def _pilot_stage(
         )
 
     pilot = jax.lax.fori_loop(0, n_steps, step, pilot)
-    m, wrong = target.model.n_rows, target.model.wrong(target.params(pilot.point.position))
-    error = (wrong.sum().astype(dtype) + 1) / (m + 2)
-    bound = kl_inverse(error, (jnp.maximum(pilot.heat, 0) + 10) / m)
-    best = jax.scipy.special.logit(bound) - jax.scipy.special.logit(error)
+    losses = model.each_row(model.row_loss, target.params(pilot.point.position)).astype(dtype)
+    m = model.n_rows.astype(dtype)
+    error = (m * model.mean(losses) + 1) / (m + 2)
+    best, _ = best_lambda(error, jnp.maximum(pilot.heat, 0) + 10, m)
     return pilot._replace(lambdas=pilot.lambdas.at[stage].set(best))
 
 
@@ -271,8 +306,8 @@ class _Plan(NamedTuple):
     Attributes:
         log_angles: (stages, leaves): ln of the step sizes at each stage's depth.
         depth: where the run stops.
-        n_rising: the steps that it takes to get there, after which it first looks at its model.
-        gap: the steps between looks.
+        n_rising: the steps that it takes to get there, after which its model is first scored.
+        gap: the steps from one scoring to the next.
     """
 
     log_angles: Array
@@ -283,7 +318,11 @@ class _Plan(NamedTuple):
 
 @jax.jit
 def _schedule(pilot: _Pilot) -> tuple[Array, Array]:
-    """Smoothed step sizes, and the last depth at which the pilot's bound wanted a larger λ."""
+    """The pilot's step sizes, smoothed over the stages, and the depth at which the run will stop.
+
+    Each stage of the pilot found the λ that would suit its own bound. The run stops at the deepest
+    stage whose λ had not yet passed that.
+    """
     padded = jnp.pad(pilot.log_angles, ((2, 2), (0, 0)), "edge")
     log_angles = jnp.stack([padded[i : i + _STAGES] for i in range(5)]).mean(0)
     depths = jnp.asarray(np.arange(1, _STAGES + 1) / _STAGES, log_angles.dtype)
@@ -293,18 +332,19 @@ def _schedule(pilot: _Pilot) -> tuple[Array, Array]:
 
 
 class _Run(NamedTuple):
-    """The point, the heat so far as a sum and what rounding left out of it, and the best look."""
+    """Where the certified run stands.
+
+    Attributes:
+        point: its position and velocity.
+        heat: the sum of the steps' heat so far.
+        remainder: the part of that sum which rounding has left out of `heat`.
+        best: the model with the lowest bound, among those that have been scored.
+    """
 
     point: _Point
     heat: Array
     remainder: Array
     best: Candidate
-
-
-@jax.jit
-def _start_run(key: Array, prior: Normal) -> _Run:
-    zero = jnp.zeros((), dtype_of(prior))
-    return _Run(_from_prior(key, prior), zero, zero, no_candidate(prior.mean))
 
 
 def _run_step(
@@ -316,7 +356,7 @@ def _run_step(
     log_angles = jax.vmap(jnp.interp, (None, None, 1))(
         depth * _STAGES - 0.5, stages, plan.log_angles
     )
-    angles = _spread_over_leaves(jnp.exp(log_angles), target.prior)
+    angles = target.by_leaf(jnp.exp(log_angles))
     point, heats, _ = _move(jax.random.fold_in(key, index), run.point, target, depth, angles)
 
     # Kahan's (1965) summation, with an allowance for the rounding of each step's own sum.
@@ -327,7 +367,8 @@ def _run_step(
 
     def look(best: Candidate) -> Candidate:
         divergence = jnp.where(jnp.isfinite(point.position).all(), heat + abs(remainder), jnp.inf)
-        return better(best, target.params(point.position), divergence, target.model, nats)
+        noise = target.noise(point.position)
+        return better(best, target.prior, noise, divergence, target.model, nats)
 
     looks = (done >= plan.n_rising) & ((done - plan.n_rising) % plan.gap == 0)
     return _Run(point, heat, remainder, jax.lax.cond(looks, look, lambda best: best, run.best))

@@ -7,7 +7,7 @@ so each bound derives a `fresh_key` from the caller's.
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,28 +21,25 @@ from avgbound_jax.bounds.means import betting_limit
 from avgbound_jax.bounds.shares import CURRENT
 from avgbound_jax.posteriors import normal
 from avgbound_jax.posteriors.model import (
-    Apply,
+    Loss,
     Model,
-    PyTree,
-    as_it_is_now,
-    by_row,
-    checked_inputs,
+    Waive,
     checked_model,
-    class_count,
     fresh_key,
+    indices_of,
+    over_rows,
+    probe,
     repeat,
-    row_count,
-    row_scores,
-    sole_top,
-    top_class,
-    treats_rows_alone,
+    require_unit_loss,
+    taken,
 )
-from avgbound_jax.posteriors.normal import Normal, Params
+from avgbound_jax.posteriors.normal import Distribution, Params, dtype_of
 from avgbound_jax.posteriors.statements import DrawnBound, GibbsBound, VoteBound
-from avgbound_jax.primitives import checks
-from avgbound_jax.primitives.batching import shard_by_shard
+from avgbound_jax.primitives import checks, scoring
+from avgbound_jax.primitives.batching import is_sharded, shard_by_shard
 from avgbound_jax.primitives.checks import is_traced
 from avgbound_jax.primitives.divergences import kl_inverse, log_xi
+from avgbound_jax.primitives.scoring import Apply, PyTree, fresh_jit
 
 # The tags are large, because folding in a small i gives the same key as `split(key, n)[i]`.
 _DRAWN_TAG, _SAMPLING_TAG = 0x64726177, 0x756E6974
@@ -52,13 +49,16 @@ _DRAWN_TAG, _SAMPLING_TAG = 0x64726177, 0x756E6974
 def drawn_bound(
     key: Array,
     apply: Apply,
-    posterior: Normal,
-    prior: Normal,
+    posterior: Distribution,
+    prior: Distribution,
     inputs: PyTree,
-    labels: ArrayLike,
+    labels: PyTree,
     delta: ArrayLike = 0.05,
     *,
     n_draws: int = 100,
+    loss: Loss | None = None,
+    mask: ArrayLike | None = None,
+    waive: Waive = (),
 ) -> DrawnBound:
     """Draws R models from the posterior Q, and returns the one with the lowest bound.
 
@@ -73,9 +73,13 @@ def drawn_bound(
         posterior: Q, which may depend on the rows.
         prior: P, chosen without the rows.
         inputs: an array or a pytree of arrays, with the m rows on the first axis.
-        labels: (m,) classes from 0 to C − 1.
+        labels: (m,) classes from 0 to C − 1, or with a `loss` any array or pytree of targets.
         delta: the chance δ that the bound fails, over the rows and the draws.
         n_draws: R. Each draw takes one pass over the rows.
+        loss: `loss(output, target)` of one row, in [0, 1], whose mean is bounded in place of the
+            error. Then `apply` may give any array for a row. A row with a NaN there costs 1.
+        mask: (m,) True for the rows that count, chosen without looking at them. Others are padding.
+        waive: "row_mixing" switches off the check that `apply` treats each row alone.
 
     Returns:
         The `params` of one ordinary model, its `bound`, and what that was computed from.
@@ -84,6 +88,7 @@ def drawn_bound(
         Blanchard and Fleuret (2007). Occam's Hammer.
         Catoni (2007). PAC-Bayesian Supervised Classification.
 
+    >>> from avgbound_jax.posteriors import Normal
     >>> inputs = jnp.linspace(-1, 1, 1000)[:, None]
     >>> posterior, prior = Normal(jnp.array([[-1.0, 1.0]]), 0.5), Normal(jnp.zeros((1, 2)), 1.0)
     >>> problem = lambda w, x: x @ w, posterior, prior, inputs, inputs[:, 0] > 0
@@ -91,51 +96,66 @@ def drawn_bound(
     True
     """
     n_draws = checks.size("n_draws", n_draws)
-    model, posterior, prior = _checked(key, apply, posterior, prior, inputs, labels)
+    problem = _checked(key, apply, posterior, prior, inputs, labels, loss, mask, waive)
+    model, posterior, prior = problem
     key = fresh_key(key, _DRAWN_TAG, posterior, prior, model.labels)
-    dtype = dtype_of(prior)
-    delta, log_delta = checked_delta(delta, dtype)
+    delta, log_delta = checked_delta(delta, dtype_of(prior))
     nats = best_of_nats(model, n_draws, log_delta)
-    first = no_candidate(posterior.mean)
-    best = repeat(_draw, first, n_draws, "Drawing", key, model, posterior, prior, nats)
-    bound = model.or_nan(jnp.minimum(best.bound, 1) + 0 * nats)
-    terms = *best[2:], jnp.int32(n_draws), delta, jnp.int32(model.n_rows)
-    return DrawnBound(best.params, bound, *terms, prior.mean, jnp.array(False))
+    first = no_candidate(posterior, log_delta)
+    best = repeat(_draw, first, n_draws, "Drawing", key, *problem, nats)
+    return DrawnBound(*reported(best, model, prior, n_draws, delta, nats))
 
 
 class Candidate(NamedTuple):
-    """One model's parameters, with its bound, its error on the rows and its divergence."""
+    """One model's parameters, with its bound, its mean loss, its divergence and its noise."""
 
     params: Params
     bound: Array
     error: Array
     divergence: Array
+    noise: PyTree
 
 
-def no_candidate(like: Params) -> Candidate:
+def no_candidate(source: Distribution, like: Array) -> Candidate:
     """What the first candidate replaces."""
-    return Candidate(like, *(jnp.full((), x, dtype_of(like)) for x in (np.inf, 1, np.inf)))
+    (params, noise), worst = normal.centre(source), jnp.full((), np.inf, like.dtype)
+    return Candidate(params, worst, jnp.ones_like(worst), worst, noise)
+
+
+def reported(
+    best: Candidate, model: Model, prior: Distribution, n_draws: int, delta: Array, nats: Array
+) -> tuple[Any, ...]:
+    """The fields of a `DrawnBound` or an `AnnealedBound`."""
+    require_unit_loss(best.error == best.error)
+    bound = model.or_nan(jnp.minimum(best.bound, 1) + 0 * nats)
+    terms = best.error, best.divergence, jnp.int32(n_draws), delta, model.n_rows
+    has_loss = jnp.array(model.loss is not None)
+    return best.params, bound, *terms, normal.centre(prior)[0], has_loss, best.noise
 
 
 def best_of_nats(model: Model, n_candidates: int, log_delta: Array) -> Array:
     """ln(R·ξ(m)/δ)."""
-    return _log_xi(jnp.asarray(model.n_rows, log_delta.dtype)) + math.log(n_candidates) - log_delta
+    return _log_xi(model.n_rows.astype(log_delta.dtype)) + math.log(n_candidates) - log_delta
 
 
 _log_xi = jax.jit(log_xi)
 
 
 def better(
-    best: Candidate, params: Params, divergence: Array, model: Model, nats: Array
+    best: Candidate, source: Distribution, noise: PyTree, ratio: Array, model: Model, nats: Array
 ) -> Candidate:
-    """`params` if their bound is below `best`'s. A divergence that is not finite gives 1."""
+    """The model that this noise gives, if its bound is below `best`'s.
+
+    A log `ratio` that is not finite gives 1. A loss outside [0, 1] gives NaN, which then stays.
+    """
     # The barrier keeps the compiler from rounding the scored and the returned copies differently.
-    params = jax.lax.optimization_barrier(params)
-    error = model.wrong(params).sum().astype(nats.dtype) / model.n_rows
-    divergence = jnp.where(jnp.isfinite(divergence), divergence, jnp.inf)
-    bound = kl_inverse(error, jnp.maximum(divergence + nats, 0) / model.n_rows)
-    new = Candidate(params, jnp.where(divergence < jnp.inf, bound, 1), error, divergence)
-    return jax.tree.map(functools.partial(jnp.where, new.bound < best.bound), new, best)
+    params = jax.lax.optimization_barrier(source.params(noise))
+    error = model.mean(model.each_row(model.row_loss, params).astype(nats.dtype))
+    ratio = jnp.where(jnp.isfinite(ratio), ratio, jnp.inf).astype(nats.dtype)
+    bound = kl_inverse(error, jnp.maximum(ratio + nats, 0) / model.n_rows.astype(nats.dtype))
+    new = Candidate(params, jnp.where(ratio < jnp.inf, bound, 1 + 0 * error), error, ratio, noise)
+    is_better = (new.bound < best.bound) | jnp.isnan(error)
+    return jax.tree.map(functools.partial(jax.lax.select, is_better), new, best)
 
 
 def _draw(
@@ -143,52 +163,45 @@ def _draw(
     best: Candidate,
     key: Array,
     model: Model,
-    posterior: Normal,
-    prior: Normal,
+    posterior: Distribution,
+    prior: Distribution,
     nats: Array,
 ) -> Candidate:
-    """Scores one more draw.
+    noise = posterior.noise(jax.random.fold_in(key, index))
+    ratio = _one_number("log_ratio", posterior.log_ratio(noise, prior))
+    return better(best, posterior, noise, ratio, model, nats)
 
-    The parameters are a real draw, rounded. The argument needs the density ratio at the real draw,
-    which the noise gives however small a deviation is. Rounding can move it either way, so the
-    ratio at the rounded parameters is used only where it is larger.
-    """
-    noise = normal.noise(jax.random.fold_in(key, index), posterior.mean)
-    params = jax.tree.map(lambda mean, std, z: mean + std * z, *posterior, noise)
-    eps = float(jnp.finfo(nats.dtype).eps)
 
-    def terms(z: Array, q_mean: Array, q_std: Array, p_mean: Array, p_std: Array) -> Array:
-        from_prior = ((q_mean - p_mean) + q_std * z) / p_std
-        log_stds = jnp.log(p_std / q_std)
-        return log_stds + (from_prior - z) * (from_prior + z) / 2
-
-    real = jax.tree.map(terms, noise, *posterior, *prior)
-    ratio = jnp.maximum(normal.total(real), normal.log_ratio(params, posterior, prior))
-    rounding = eps * normal.total(jax.tree.map(lambda term: 1 + 8 * abs(term), real))
-    return better(best, params, ratio + rounding, model, nats)
+def _one_number(name: str, value: Array) -> Array:
+    if jnp.ndim(value):
+        raise ValueError(f"posterior.{name} must give one number, the sum over all the parameters")
+    return value
 
 
 @shard_by_shard
 def gibbs_bound(
     key: Array,
     apply: Apply,
-    posterior: Normal,
-    prior: Normal,
+    posterior: Distribution,
+    prior: Distribution,
     inputs: PyTree,
-    labels: ArrayLike,
+    labels: PyTree,
     delta: ArrayLike = 0.05,
     *,
     n_draws: int = 5000,
     rows_per_draw: int = 128,
     sampling_delta: ArrayLike | None = None,
+    loss: Loss | None = None,
+    mask: ArrayLike | None = None,
+    waive: Waive = (),
 ) -> GibbsBound:
     """Bounds the error of the Gibbs classifier, which draws a model afresh for each prediction.
 
         kl⁻¹(G⁺, (KL + ln(ξ(m)/δ₁)) / m)
 
     G⁺ is `betting_bound` at δ₂ = δ − δ₁ on the errors of draws that each see a few random rows.
-    So the time does not grow with the number of rows. The first six arguments are those of
-    `drawn_bound`.
+    So the time does not grow with the number of rows. Arguments that are not listed here are
+    those of `drawn_bound`.
 
     Args:
         delta: the chance δ that the bound fails, over the rows and the draws.
@@ -204,18 +217,20 @@ def gibbs_bound(
         Maurer (2004). A Note on the PAC Bayesian Theorem.
     """
     sizes = checks.size("n_draws", n_draws), 1, checks.size("rows_per_draw", rows_per_draw)
-    found = _sampled(key, apply, posterior, prior, inputs, labels, delta, sampling_delta, *sizes)
+    problem = _checked(key, apply, posterior, prior, inputs, labels, loss, mask, waive)
+    found = _sampled(key, *problem, delta, sampling_delta, *sizes)
     event = Event(found.n_draws, found.n_wrong, found.nats)
     bound = event.loss_bound(found.limit, found.kl, found.n_rows.astype(found.kl.dtype))
-    return GibbsBound(bound[0], found.loss[0], found.limit[0], found.kl, found.delta, found.n_rows)
+    terms = found.loss[0], found.limit[0], found.kl, found.delta, found.n_rows
+    return GibbsBound(bound[0], *terms, jnp.array(loss is not None))
 
 
 @shard_by_shard
 def vote_bound(
     key: Array,
     apply: Apply,
-    posterior: Normal,
-    prior: Normal,
+    posterior: Distribution,
+    prior: Distribution,
     inputs: PyTree,
     labels: ArrayLike,
     delta: ArrayLike = 0.05,
@@ -224,6 +239,8 @@ def vote_bound(
     tuple_size: int = 8,
     rows_per_draw: int = 128,
     sampling_delta: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    waive: Waive = (),
 ) -> VoteBound:
     """Bounds the error of the Bayes classifier, the class on which most of the posterior votes.
 
@@ -232,7 +249,7 @@ def vote_bound(
         kl⁻¹(L⁺, (N·KL + ln(ξ(m)/δ₁)) / m) / Pr[Bin(N, ½) ≥ k]
 
     L⁺ is `betting_bound` on the chance that k or more of N draws err on a row. Each event has its
-    share of δ₁ and of δ₂. The first six arguments are those of `drawn_bound`.
+    share of δ₁ and of δ₂. Arguments that are not listed here are those of `drawn_bound`.
 
     Args:
         delta: the chance δ that the bound fails, over the rows and the draws.
@@ -254,8 +271,8 @@ def vote_bound(
         checks.size("tuple_size", tuple_size),
         checks.size("rows_per_draw", rows_per_draw),
     )
-    found = _sampled(key, apply, posterior, prior, inputs, labels, delta, sampling_delta, *sizes)
-    return _best_event(found)
+    problem = _checked(key, apply, posterior, prior, inputs, labels, None, mask, waive)
+    return _best_event(_sampled(key, *problem, delta, sampling_delta, *sizes))
 
 
 class _Sampled(NamedTuple):
@@ -282,11 +299,9 @@ def _best_event(found: _Sampled) -> VoteBound:
 
 def _sampled(
     key: Array,
-    apply: Apply,
-    posterior: Normal,
-    prior: Normal,
-    inputs: PyTree,
-    labels: ArrayLike,
+    model: Model,
+    posterior: Distribution,
+    prior: Distribution,
     delta: ArrayLike,
     sampling_delta: ArrayLike | None,
     n_tuples: int,
@@ -294,7 +309,6 @@ def _sampled(
     n_sampled_rows: int,
 ) -> _Sampled:
     """Upper limits on the losses of the events that a tuple of this size can serve."""
-    model, posterior, prior = _checked(key, apply, posterior, prior, inputs, labels)
     key = fresh_key(key, _SAMPLING_TAG, posterior, prior, model.labels)
     dtype = dtype_of(prior)
     delta, log_rest, log_sampling = _divided(delta, sampling_delta, dtype)
@@ -304,17 +318,23 @@ def _sampled(
     n, k = jnp.asarray(np.array(list(events)).T, dtype)
     tails = jnp.asarray([_subset_tails(tuple_size, *event) for event in events], dtype).T
 
+    kl = _one_number("kl", fresh_jit(normal.kl)(posterior, prior)).astype(dtype)
+    if not is_traced(kl) and not kl >= 0:
+        raise ValueError(
+            f"the posterior's KL from this prior is {kl}: for a large model, pass the prior that "
+            "it was fitted under, or use drawn_bound"
+        )
+
     # A histogram of each event's losses stands for them all, so that memory does not grow.
-    counts = jnp.zeros((len(events), CURRENT.bins + 1), jnp.int32)
-    rows = jnp.arange(min(n_sampled_rows, model.n_rows))
-    counts = repeat(_add_tuple, counts, n_tuples, "Sampling", key, model, posterior, tails, rows)
-    loss, limit = _mean_and_limit(counts.astype(dtype), log_sampling + log_shares)
+    counts = jnp.zeros((len(events), CURRENT.bins + 2), jnp.int32)
+    add = functools.partial(_add_tuple, n_sampled_rows)
+    fixed = key, model, posterior, tails, indices_of(model.mask)
+    counts = repeat(add, counts, n_tuples, "Sampling", *fixed)
+    require_unit_loss(is_inside := ~counts[:, -1].any())
+    loss, limit = _mean_and_limit(counts[:, :-1].astype(dtype), log_sampling + log_shares)
     nats = best_of_nats(model, 1, log_rest) - log_shares
-    kl = _divergence(posterior, prior)
-    return _Sampled(n, k, nats, loss, model.or_nan(limit), kl, delta, jnp.int32(model.n_rows))
-
-
-_divergence = jax.jit(normal.divergence)
+    limit = model.or_nan(jnp.where(is_inside & (kl >= 0), limit, jnp.nan))
+    return _Sampled(n, k, nats, loss, limit, kl, delta, model.n_rows)
 
 
 def _subset_tails(size: int, n: int, k: int) -> list[float]:
@@ -325,25 +345,31 @@ def _subset_tails(size: int, n: int, k: int) -> list[float]:
 
 
 def _add_tuple(
+    n_sampled_rows: int,
     index: Array,
     counts: Array,
     key: Array,
     model: Model,
-    posterior: Normal,
+    posterior: Distribution,
     tails: Array,
-    rows: Array,
+    counted: Array,
 ) -> Array:
-    """Scores a fresh tuple on as many fresh rows as `rows` has, and bins its losses upward."""
+    """Draws one tuple of models, scores it on random rows, and adds it to the histograms.
+
+    Each event's loss is rounded up to its bin. One last bin counts losses outside [0, 1].
+    """
     rows_key, draws_key = jax.random.split(jax.random.fold_in(key, index))
-    if len(rows) < model.n_rows:
-        model = model.take(jax.random.randint(rows_key, rows.shape, 0, model.n_rows))
+    if n_sampled_rows < len(counted):
+        places = jax.random.randint(rows_key, (n_sampled_rows,), 0, model.n_rows, jnp.int32)
+        model = model.take(counted[places])
 
     def add_draw(draw: Array, wrong: Array) -> Array:
         params = normal.draw(jax.random.fold_in(draws_key, draw), posterior)
-        return wrong + model.wrong(params).astype(wrong.dtype)
+        return wrong + model.each_row(model.row_loss, params).astype(wrong.dtype)
 
-    wrong = jax.lax.fori_loop(0, len(tails) - 1, add_draw, jnp.zeros_like(rows))
-    bins = jnp.minimum(jnp.ceil(tails[wrong].mean(0) * CURRENT.bins), CURRENT.bins)
+    wrong = jax.lax.fori_loop(0, len(tails) - 1, add_draw, jnp.zeros(len(model.mask), tails.dtype))
+    losses = model.mean(wrong[None] if model.loss else tails[wrong.astype(jnp.int32)].T)
+    bins = jnp.nan_to_num(jnp.ceil(losses * CURRENT.bins), nan=CURRENT.bins + 1)
     return counts.at[jnp.arange(len(counts)), bins.astype(jnp.int32)].add(1)
 
 
@@ -355,13 +381,14 @@ def _mean_and_limit(counts: Array, log_deltas: Array) -> tuple[Array, Array]:
 
 
 @shard_by_shard
-def predict(apply: Apply, params: Params, inputs: PyTree) -> Array:
+def predict(apply: Apply, params: Params, inputs: PyTree, *, waive: Waive = ()) -> Array:
     """The classes that one model gives, exactly as the bounds count them.
 
     Args:
         apply: `apply(params, inputs)` gives (rows, C) scores, and treats each row alone.
         params: the parameters, such as those of `drawn_bound` or `anneal`.
         inputs: an array or a pytree of arrays, with the rows on the first axis.
+        waive: as in `drawn_bound`.
 
     Returns:
         (rows,) classes, with −1 where the top scores tie or a score is NaN.
@@ -369,40 +396,40 @@ def predict(apply: Apply, params: Params, inputs: PyTree) -> Array:
     >>> predict(lambda w, x: x @ w, jnp.eye(2), jnp.array([[0.0, 1.0], [1.0, 1.0]])).tolist()
     [1, -1]
     """
-    apply, inputs, _ = _checked_rows(apply, params, inputs)
-    return _top_class(apply, params, inputs)
+    inputs, _ = _checked_rows(apply, params, inputs, waive)
+    return _classes(apply, params, inputs)
 
 
-_top_class = jax.jit(top_class)
-
-
-def scores(apply: Apply, params: Params, inputs: PyTree) -> Array:
-    """The (rows, C) scores whose top class `predict` gives."""
-    apply, inputs, _ = _checked_rows(apply, params, inputs)
-    return by_row(functools.partial(row_scores, apply, params), inputs)
+def _classes(apply: Apply, params: Params, inputs: PyTree) -> Array:
+    classes = functools.partial(over_rows, functools.partial(scoring.top_class, apply))
+    return (fresh_jit(classes) if is_sharded(*jax.tree.leaves(inputs)) else classes)(params, inputs)
 
 
 @shard_by_shard
-def gibbs_predict(key: Array, apply: Apply, posterior: Normal, inputs: PyTree) -> Array:
+def gibbs_predict(
+    key: Array, apply: Apply, posterior: Distribution, inputs: PyTree, *, waive: Waive = ()
+) -> Array:
     """The Gibbs classifier's classes: as `predict`, with a fresh draw for each row."""
     posterior = normal.checked("posterior", posterior)
-    apply, inputs, _ = _checked_rows(apply, _sample(key, posterior), inputs)
-    classes = jnp.zeros(row_count(inputs), jnp.int32)
-    fixed = key, apply, posterior, inputs
-    return repeat(_predict_row, classes, len(classes), "Predicting", *fixed)
+    inputs, _ = _checked_rows(apply, normal.drawn(key, posterior), inputs, waive)
 
+    def add_row(index: Array, classes: Array, key: Array, source: Any, inputs: PyTree) -> Array:
+        params = normal.draw(jax.random.fold_in(key, index), source)
+        return classes.at[index].set(_classes(apply, params, taken(inputs, index[None]))[0])
 
-def _predict_row(
-    index: Array, classes: Array, key: Array, apply: Apply, posterior: Normal, inputs: PyTree
-) -> Array:
-    params = normal.draw(jax.random.fold_in(key, index), posterior)
-    row = jax.tree.map(lambda leaf: leaf[index][None], inputs)
-    return classes.at[index].set(top_class(apply, params, row)[0])
+    classes = jnp.zeros(scoring.row_count(inputs), jnp.int32)
+    return repeat(add_row, classes, len(classes), "Predicting", key, posterior, inputs)
 
 
 @shard_by_shard
 def vote_predict(
-    key: Array, apply: Apply, posterior: Normal, inputs: PyTree, *, n_draws: int = 1001
+    key: Array,
+    apply: Apply,
+    posterior: Distribution,
+    inputs: PyTree,
+    *,
+    n_draws: int = 1001,
+    waive: Waive = (),
 ) -> Array:
     """The Bayes classifier's classes: as `predict`, by the vote of `n_draws` draws.
 
@@ -410,42 +437,32 @@ def vote_predict(
     two classes' shares are within a few times 1/√`n_draws` of each other.
     """
     n_draws, posterior = checks.size("n_draws", n_draws), normal.checked("posterior", posterior)
-    apply, inputs, n_classes = _checked_rows(apply, _sample(key, posterior), inputs)
-    votes = jnp.zeros((row_count(inputs), n_classes), jnp.int32)
-    fixed = key, apply, posterior, inputs
-    return jax.vmap(sole_top)(repeat(_add_votes, votes, n_draws, "Voting", *fixed))
+    inputs, n_classes = _checked_rows(apply, normal.drawn(key, posterior), inputs, waive)
+
+    def add_votes(index: Array, votes: Array, key: Array, source: Any, inputs: PyTree) -> Array:
+        classes = _classes(apply, normal.draw(jax.random.fold_in(key, index), source), inputs)
+        return votes + jax.nn.one_hot(classes, n_classes, dtype=votes.dtype)
+
+    votes = jnp.zeros((scoring.row_count(inputs), n_classes), jnp.int32)
+    votes = repeat(add_votes, votes, n_draws, "Voting", key, posterior, inputs)
+    return jax.vmap(scoring.sole_top)(votes)
 
 
-def _add_votes(
-    index: Array, votes: Array, key: Array, apply: Apply, posterior: Normal, inputs: PyTree
-) -> Array:
-    classes = top_class(apply, normal.draw(jax.random.fold_in(key, index), posterior), inputs)
-    return votes + jax.nn.one_hot(classes, votes.shape[1], dtype=votes.dtype)
-
-
-_sample = jax.jit(normal.draw)
-
-
-def _checked_rows(apply: Apply, params: Params, inputs: PyTree) -> tuple[Apply, PyTree, int]:
-    """`apply` as an argument for `jit`, the inputs, and the number of classes."""
-    inputs = checked_inputs(inputs)
-    n_classes = class_count(apply, params, inputs)
-    apply = as_it_is_now(apply, params, inputs)
-    treats_rows_alone(apply, params, inputs)
-    return jax.tree_util.Partial(apply), inputs, n_classes
+def _checked_rows(apply: Apply, params: Params, inputs: PyTree, waive: Waive) -> tuple[PyTree, int]:
+    """The inputs, and the number of classes."""
+    inputs = scoring.checked_inputs(inputs)
+    probed = probe(inputs, np.ones(scoring.row_count(inputs), bool))
+    n_classes = scoring.class_count(apply, params, probed)
+    scoring.treats_rows_alone(apply, params, probed, waive)
+    return inputs, n_classes
 
 
 def _checked(
-    key: Array, apply: Apply, posterior: Normal, prior: Normal, inputs: PyTree, labels: ArrayLike
-) -> tuple[Model, Normal, Normal]:
-    posterior, prior = normal.checked_pair(posterior, prior)
-    model = checked_model(apply, _sample(key, posterior), inputs, labels)
-    return model.requiring_numbers((posterior, prior)), posterior, prior
-
-
-def dtype_of(tree: PyTree) -> jnp.dtype:
-    """The dtype of a checked Gaussian, or of its parameters."""
-    return jax.tree.leaves(tree)[0].dtype
+    key: Array, apply: Apply, posterior: Distribution, prior: Distribution, *rest: Any
+) -> tuple[Model, Distribution, Distribution]:
+    """`rest` is the inputs, the labels, the loss, the mask and the waivers."""
+    pair = normal.checked_pair(posterior, prior)
+    return checked_model(apply, pair, normal.drawn(key, pair[0]), *rest), *pair
 
 
 def checked_delta(delta: ArrayLike, dtype: jnp.dtype) -> tuple[Array, Array]:

@@ -1,33 +1,32 @@
-"""A user's model on labelled rows: its checks, its scores, its errors, and long loops over them.
+"""A user's model on labelled rows: its checks, its losses, and long loops over them.
 
-A classifier is the top class of `apply(params, inputs)`. Whatever a bound counts is computed one
-row at a time, so that no row can affect another's prediction, and at the highest precision of
-matrix products, which a GPU or TPU does not use unless it is asked to.
+Every program that calls the model is made by `fresh_jit`, so none is an earlier model's.
 """
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend import core
+from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from avgbound_jax._support import progress
-from avgbound_jax.primitives import checks
-from avgbound_jax.primitives.checks import is_traced, on_device
-from avgbound_jax.sweeps.checkpoint import fingerprint
+from avgbound_jax.primitives import checks, scoring
+from avgbound_jax.primitives.batching import is_sharded, replicated
+from avgbound_jax.primitives.checks import is_traced
+from avgbound_jax.primitives.compiling import is_staged
+from avgbound_jax.primitives.divergences import kl_inverse
+from avgbound_jax.primitives.scoring import BLOCK_ROWS, Apply, PyTree, fresh_jit
 
-PyTree = Any
-Apply = Callable[[PyTree, PyTree], Array]
+Loss = Callable[[Array, PyTree], ArrayLike]
+Waive = str | Collection[str]
 
-BLOCK_ROWS = 1024
-_PROBED_ROWS = 16
+_LOSS_ROUNDING = 1e-6
 
 
 @jax.tree_util.register_dataclass
@@ -36,192 +35,212 @@ class Model:
     """A checked `apply` with its rows, as one argument for a jitted function.
 
     Attributes:
-        apply: gives (rows, C) scores.
-        n_classes: C.
-        inputs: a pytree of arrays, with the rows on the first axis.
-        labels: (m,) int32.
+        apply: gives each row's output, which is (C,) scores unless there is a `loss`.
+        loss: the caller's loss of one row's output and label, or None for the error.
+        convolves: whether `apply` holds a convolution, which a CPU runs slowly in a compiled loop
+            or for a batch of weights.
+        inputs: a pytree of arrays, with the rows on the first axis. Only they may be sharded.
+        labels: int32 classes, or with a `loss` a pytree of targets. They are 0 in padding.
+        mask: True for the rows that count.
         valid: False if a check failed under a trace, where it could not raise.
     """
 
     apply: Apply = dataclasses.field(metadata={"static": True})
-    n_classes: int = dataclasses.field(metadata={"static": True})
+    loss: Loss | None = dataclasses.field(metadata={"static": True})
+    convolves: bool = dataclasses.field(metadata={"static": True})
     inputs: PyTree
-    labels: Array
+    labels: PyTree
+    mask: Array
     valid: Array
 
     @property
-    def n_rows(self) -> int:
-        return len(self.labels)
+    def n_rows(self) -> Array:
+        return self.mask.sum(dtype=jnp.int32)
 
     def take(self, rows: Array) -> "Model":
         """The same model on the rows with these indices."""
-        inputs, labels = jax.tree.map(lambda leaf: leaf[rows], (self.inputs, self.labels))
-        return dataclasses.replace(self, inputs=inputs, labels=labels)
+        inputs, labels, mask = taken((self.inputs, self.labels, self.mask), rows)
+        return dataclasses.replace(self, inputs=inputs, labels=labels, mask=mask)
 
-    def scores(self, params: PyTree) -> Array:
-        """(m, C) scores, whose gradient needs the memory of only one block of rows."""
-        if self.n_rows <= 4 * BLOCK_ROWS:
-            return _scores(self.apply, params, self.inputs)
-        one = jax.checkpoint(functools.partial(row_scores, self.apply, params))
-        return jax.lax.map(one, self.inputs, batch_size=BLOCK_ROWS)
+    def outputs(self, params: PyTree) -> Array:
+        """Every row's output, whose gradient needs the memory of only one block of rows."""
 
-    def wrong(self, params: PyTree) -> Array:
-        """(m,) booleans: whether the classifier errs on each row. A tie or a NaN is an error."""
-        return top_class(self.apply, params, self.inputs) != self.labels
+        def in_blocks(params: PyTree, inputs: PyTree) -> Array:
+            if scoring.row_count(inputs) <= 8 * BLOCK_ROWS:
+                return scoring.batch_scores(self.apply, params, inputs)
+            one = jax.checkpoint(functools.partial(scoring.row_scores, self.apply, params))
+            return jax.lax.map(one, inputs, batch_size=2 * BLOCK_ROWS)
 
-    def requiring_numbers(self, tree: PyTree) -> "Model":
-        """The same model, but invalid if a check has turned any part of `tree` to NaN."""
-        return dataclasses.replace(self, valid=self.valid & _has_no_nan(tree))
+        return over_rows(in_blocks, params, self.inputs)
+
+    def row_loss(self, output: Array, label: PyTree) -> Array:
+        """One row's loss. A tie is an error, and a NaN costs 1. A loss outside [0, 1] gives NaN."""
+        if self.loss is None:
+            return (scoring.sole_top(output) != label).astype(output.dtype)
+        value = jnp.asarray(self.loss(output, label)).astype(output.dtype).reshape(())
+        inside = jnp.where(abs(value - 0.5) <= 0.5 + _LOSS_ROUNDING, value.clip(0, 1), jnp.nan)
+        return jnp.where(has_nan((value, output, label)), 1, inside)
+
+    def each_row(self, function: Callable[[Array, PyTree], Array], params: PyTree) -> Array:
+        """`function` of each row's output and label. The output is computed for that row alone."""
+
+        def one(params: PyTree, row: PyTree) -> Array:
+            return function(scoring.row_scores(self.apply, params, row[0]), row[1])
+
+        return over_rows(functools.partial(scoring.by_row, one), params, (self.inputs, self.labels))
+
+    def mean(self, values: Array) -> Array:
+        """The mean of losses over the rows that count, which are on the last axis."""
+        total = jnp.where(self.mask[(None,) * (values.ndim - 1)], values, 0).sum(-1)
+        return jnp.minimum(total / self.n_rows.astype(values.dtype), 1)
+
+    def trainable(self, params: PyTree) -> "tuple[Array, Model]":
+        """Which rows give a gradient, and the model, invalid if its loss is seen to leave [0, 1].
+
+        One row with a NaN would make the gradient of them all NaN. The bounds still count it.
+        """
+
+        def judged(output: Array, label: PyTree) -> Array:
+            is_number = (output < jnp.inf).all() & ~has_nan(label)
+            return jnp.stack([is_number, jnp.isnan(self.row_loss(output, label))])
+
+        def is_finite(_: None, row: PyTree) -> Array:
+            return ~jnp.stack([jnp.isinf(leaf).any() for leaf in jax.tree.leaves(row)]).any()
+
+        usable, outside = (self.each_row(judged, params) & self.mask[:, None]).T
+        usable &= over_rows(jax.vmap(is_finite, (None, 0)), None, self.inputs)
+        model = dataclasses.replace(self, valid=self.valid & ~outside.any())
+        return jnp.where(usable.any(), usable, self.mask), model
 
     def or_nan(self, value: Array) -> Array:
         """`value`, or NaN if a traced argument was bad."""
         return jnp.where(self.valid, value, jnp.nan)
 
 
+def require_unit_loss(is_inside: Array) -> None:
+    if not is_traced(is_inside) and not is_inside:
+        raise ValueError(
+            "loss must lie in [0, 1] on every row: divide it by a limit that is stated in advance, "
+            "and take the minimum of that and 1"
+        )
+
+
 @jax.jit
-def _has_no_nan(tree: PyTree) -> Array:
-    return ~jnp.stack([jnp.isnan(leaf).any() for leaf in jax.tree.leaves(tree)]).any()
+def has_nan(tree: PyTree) -> Array:
+    floats = (x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating))
+    return jnp.array([jnp.isnan(leaf).any() for leaf in floats], bool).any()
 
 
-def checked_model(apply: Apply, params: PyTree, inputs: PyTree, labels: ArrayLike) -> Model:
-    """Checks the arguments, trying `apply` at `params`.
+def checked_model(
+    apply: Apply,
+    given: PyTree,
+    params: PyTree,
+    inputs: PyTree,
+    labels: PyTree,
+    loss: Loss | None,
+    mask: ArrayLike | None,
+    waive: Waive,
+) -> Model:
+    """Checks the arguments, trying `apply` at `params`. The distributions `given` hold no NaN.
 
     `params` should be a random draw: at a mean of zero every row may have the same scores, which
     would hide an `apply` that mixes rows.
     """
-    inputs = checked_inputs(inputs)
-    n_rows, n_classes = row_count(inputs), class_count(apply, params, inputs)
-    apply = as_it_is_now(apply, params, inputs)
-    checks.shape("labels", labels, (n_rows,), "hold one class number for each row of inputs")
-    classes = checks.indices("labels", labels, n_classes)
-    valid = ~jnp.isnan(classes).any() & treats_rows_alone(apply, params, inputs)
-    return Model(apply, n_classes, inputs, jnp.nan_to_num(classes).astype(jnp.int32), valid)
+    inputs = scoring.checked_inputs(inputs)
+    n_rows = scoring.row_count(inputs)
+    is_padded, mask = mask is not None, _whole(checks.mask(mask, n_rows))
+    probed = probe(inputs, mask)
 
-
-def checked_inputs(inputs: PyTree) -> PyTree:
-    """A pytree of arrays that have the same number of rows, and at least one."""
-    inputs = jax.tree.map(functools.partial(on_device, "inputs"), inputs)
-    lengths = {leaf.shape[0] if leaf.ndim else 0 for leaf in jax.tree.leaves(inputs)}
-    if len(lengths) != 1 or 0 in lengths:
-        raise ValueError(
-            "inputs must be an array, or a pytree of arrays, with the same one or more rows on "
-            f"the first axis; got the shapes {jax.tree.map(jnp.shape, inputs)!s:.200}"
-        )
-    return inputs
-
-
-def row_count(inputs: PyTree) -> int:
-    return len(jax.tree.leaves(inputs)[0])
-
-
-def class_count(apply: Apply, params: PyTree, inputs: PyTree) -> int:
-    """C, having checked that `apply` gives (rows, C) scores for many rows and for one."""
-    if not callable(apply):
-        raise TypeError(f"apply must be a function of (params, inputs), got {apply!r:.60}")
-    for n_rows in (min(row_count(inputs), _PROBED_ROWS), 1):
-        found = jax.eval_shape(
-            lambda p, x, n=n_rows: apply(p, jax.tree.map(lambda leaf: leaf[:n], x)), params, inputs
-        )
-        shape: tuple[int, ...] = getattr(found, "shape", ())
-        if len(shape) != 2 or shape[0] != n_rows or shape[1] < 2:
+    def padded(leaf: Any) -> Array:
+        leaf = _whole(checks.on_device("labels", leaf))
+        if leaf.shape[:1] != (n_rows,):
             raise ValueError(
-                "apply must return one array of (rows, classes) scores, with two classes or more "
-                "(for one logit z, return jnp.stack([-z, z], axis=1)); "
-                f"for {n_rows} rows it gave {jax.tree.map(jnp.shape, found)!s:.200}"
+                f"labels must hold one target for each row, got the shape {leaf.shape}"
             )
-    return shape[1]
+        return where_rows(mask, leaf, jnp.zeros_like(leaf)) if is_padded else leaf
+
+    if loss is None:
+        n_classes = scoring.class_count(apply, params, probed)
+        classes = padded(labels) if is_padded else labels
+        labels, valid = map(_whole, scoring.checked_labels(classes, n_rows, n_classes))
+    else:
+        labels = jax.tree.map(padded, labels, is_leaf=lambda x: isinstance(x, list))
+        valid, loss = jnp.array(True), _checked_loss(loss, apply, params, probed, labels)
+    valid &= scoring.treats_rows_alone(apply, params, probed, waive) & mask.any() & ~has_nan(given)
+    if not is_traced(valid) and not valid:
+        raise ValueError("the prior and the posterior must hold no NaN")
+    apply = functools.partial(apply)  # This can be hashed, and JAX has never seen it.
+    convolves = "conv_general_dilated" in str(jax.make_jaxpr(apply)(params, probed))
+    return Model(apply, loss, convolves, inputs, labels, mask, valid)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Current:
-    """An `apply` that shares compiled programs only with itself, while it computes the same."""
-
-    apply: Apply = dataclasses.field(compare=False)
-    signature: tuple[int, Any]
-
-    def __call__(self, params: PyTree, inputs: PyTree) -> Array:
-        return self.apply(params, inputs)
-
-
-def as_it_is_now(apply: Apply, params: PyTree, inputs: PyTree) -> Apply:
-    """`apply`, marked with what it computes at this moment.
-
-    `jit` remembers a function by its identity. Without the mark, a change to a global or a module
-    that `apply` reads would go unseen, and the old model's bound would be given for the new one.
-    """
-    traced = jax.make_jaxpr(lambda p, x: apply(p, jax.tree.map(lambda leaf: leaf[:1], x)))
-    program = traced(params, inputs)
-    values = [*program.consts, *_literals(program.jaxpr)]
-    digest = object() if is_traced(values) else fingerprint(values, str(program))
-    return _Current(apply, (id(getattr(apply, "__func__", apply)), digest))
-
-
-def _literals(program: core.Jaxpr) -> Iterator[np.ndarray]:
-    for step in program.eqns:
-        yield from (np.asarray(x.val) for x in step.invars if isinstance(x, core.Literal))
-        for inner in core.jaxprs_in_params(step.params):
-            yield from _literals(inner)
-
-
-def treats_rows_alone(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
-    """Refuses an `apply` that is seen to mix rows. Under a trace it returns False instead."""
-    mixes = _mixes_rows(jax.tree_util.Partial(apply), params, inputs)
-    if not is_traced(mixes) and mixes:
-        raise ValueError(
-            "apply must treat each row alone, but a row's scores change with the rest of its "
-            "batch: turn off dropout, and fix any statistics of the batch without these rows"
+def _checked_loss(loss: Loss, apply: Apply, params: PyTree, inputs: PyTree, labels: PyTree) -> Loss:
+    if not (callable(loss) and callable(apply)):
+        raise TypeError(
+            "loss and apply must be functions, of (output, target) and (params, inputs)"
         )
-    return ~mixes
+    outputs = jax.eval_shape(lambda: apply(params, inputs))
+    if getattr(outputs, "shape", ())[:1] != (scoring.row_count(inputs),):
+        raise ValueError(f"apply must return one array with an output a row, got {outputs!s:.200}")
+    first = taken(labels, 0)
+    value = jax.eval_shape(lambda: jnp.asarray(loss(jnp.zeros(outputs.shape[1:]), first)))
+    if value.size != 1:
+        raise ValueError(f"loss must give one number for one row, got the shape {value.shape}")
+    return functools.partial(loss)
 
 
 @jax.jit
-def _mixes_rows(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
-    """Compares a few rows' scores in one batch with those in another, and with those alone.
-
-    A batch of the same shape is rounded in the same way, so that comparison can be close.
-    """
-    n_rows = row_count(inputs)
-    rows = np.linspace(0, n_rows - 1, min(n_rows, _PROBED_ROWS)).astype(np.int32)
-    kept = (len(rows) + 1) // 2
-    batch = jax.tree.map(lambda leaf: leaf[rows], inputs)
-    other = jax.tree.map(lambda leaf: leaf[np.resize(rows[:kept], len(rows))], inputs)
-    together = _scores(apply, params, batch)
-    # A low quartile, since a class may be ruled out by a huge score.
-    sizes = jnp.where(jnp.isfinite(together) & (together != 0), abs(together), jnp.inf).ravel()
-    size = jnp.nan_to_num(jnp.sort(sizes)[(sizes < jnp.inf).sum() // 4], posinf=0)
-
-    def differ(scores: Array, tolerance: float) -> Array:
-        limits = tolerance, tolerance * size
-        return ~jnp.isclose(scores, together[: len(scores)], *limits, equal_nan=True).all()
-
-    alone = jax.vmap(functools.partial(row_scores, apply, params))(batch)
-    return differ(_scores(apply, params, other)[:kept], 3e-5) | differ(alone, 0.03)
+def probe(inputs: PyTree, mask: Array) -> PyTree:
+    """A few of the rows that count, evenly spaced, on which to try `apply`."""
+    places = jnp.linspace(0, 1, min(len(mask), 16), dtype=jnp.float32)
+    last = jnp.maximum(mask.sum() - 1, 0).astype(places.dtype)
+    return taken(inputs, indices_of(mask)[(places * last).round().astype(jnp.int32)])
 
 
-def _scores(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
-    with jax.default_matmul_precision("highest"):
-        scores = apply(params, inputs)
-    return scores if scores.dtype == jnp.float64 else scores.astype(jnp.float32)
+def indices_of(mask: Array) -> Array:
+    """The indices at which `mask` is True, followed by the others."""
+    return jnp.argsort(~mask, stable=True).astype(jnp.int32)
 
 
-def row_scores(apply: Apply, params: PyTree, row: PyTree) -> Array:
-    return _scores(apply, params, jax.tree.map(lambda leaf: leaf[None], row))[0]
+def taken(tree: PyTree, rows: ArrayLike) -> PyTree:
+    """These rows of each leaf, whole on every device."""
+    return jax.tree.map(lambda leaf: leaf.at[rows].get(out_sharding=replicated(leaf)), tree)
 
 
-def top_class(apply: Apply, params: PyTree, inputs: PyTree) -> Array:
-    """(rows,) int32: each row's top class, or −1 at a tie or a NaN."""
-    return by_row(lambda row: sole_top(row_scores(apply, params, row)), inputs)
+def where_rows(kept: Array, leaf: Array, other: Array) -> Array:
+    return jnp.where(kept.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, other)
 
 
-def by_row(function: Callable[[PyTree], Array], inputs: PyTree) -> Array:
-    """`function` of each row alone, computed a block of rows at a time."""
-    return jax.lax.map(function, inputs, batch_size=min(BLOCK_ROWS, row_count(inputs)))
+def _whole(array: Array) -> Array:
+    return jax.reshard(array, replicated(array)) if is_sharded(array) else array
 
 
-def sole_top(scores: Array) -> Array:
-    """The index of the one largest of (C,) scores, or −1 if there is none."""
-    top = jnp.argmax(scores).astype(jnp.int32)
-    return jnp.where((scores < scores[top]).sum() == len(scores) - 1, top, -1)
+def over_rows(function: Callable[[PyTree, PyTree], Array], params: PyTree, rows: PyTree) -> Array:
+    """`function(params, rows)`. On a mesh's explicit axes, each device takes its own rows."""
+    spread = [jax.typeof(leaf).sharding for leaf in jax.tree.leaves(rows) if is_sharded(leaf)]
+    if not spread:
+        return function(params, rows)
+    mesh, part, whole = spread[0].mesh, PartitionSpec(spread[0].spec[0]), PartitionSpec()
+    mapped = jax.shard_map(
+        function, mesh=mesh, in_specs=(whole, part), out_specs=part, check_vma=False
+    )
+    return _whole(mapped(params, jax.reshard(rows, NamedSharding(mesh, part))))
+
+
+def centred(scores: Array, axis: int) -> tuple[Array, Array]:
+    """Scores less their mean over the classes, and which are above −∞, which rules a class out."""
+    allowed = scores != -jnp.inf
+    scores = jnp.where(allowed, scores, 0)
+    return jnp.where(allowed, scores - scores.mean(axis, keepdims=True, where=allowed), 0), allowed
+
+
+def best_lambda(error: Array, nats: Array, n_rows: Array) -> tuple[Array, Array]:
+    """The λ at which Catoni's form meets kl⁻¹(error, nats/m), and that bound."""
+    m = n_rows.astype(error.dtype)
+    error = jnp.clip(error, 0.1 / m, 0.9)
+    bound = kl_inverse(error, nats / m)
+    logit = jax.scipy.special.logit
+    return logit(jnp.minimum(bound, 0.999)) - logit(error), bound
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -233,6 +252,8 @@ def fresh_key(key: Array, tag: int, *given: PyTree) -> Array:
     """
     digest = jnp.uint32(tag)
     for leaf in jax.tree.leaves(given):
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            continue
         words = jax.lax.bitcast_convert_type(leaf.astype(jnp.float32), jnp.uint32).ravel()
         words = (words ^ words >> 15) * (2 * jnp.arange(len(words), dtype=jnp.uint32) + 1)
         digest = digest * np.uint32(0x9E3779B1) + (words ^ words >> 13).sum(dtype=jnp.uint32)
@@ -244,20 +265,37 @@ State = TypeVar("State")
 _PARTS = 50
 
 
-def repeat(step: Callable[..., State], state: State, n_steps: int, what: str, *fixed: Any) -> State:
+def repeat(
+    step: Callable[..., State],
+    state: State,
+    n_steps: int,
+    what: str,
+    *fixed: Any,
+    prepare: Callable[..., State] = lambda state, *_: state,
+    pauses: Sequence[int] = (),
+    singly: bool = False,
+) -> State:
     """Applies `state = step(index, state, *fixed)` for each index below `n_steps`.
 
     An eager loop runs in parts of one compiled program, so that a bar can follow it and Ctrl-C can
-    stop it. `step` is compiled once for each function object.
+    stop it. Each part begins with `state = prepare(state, *fixed)`, and one begins at each of the
+    `pauses`. With `singly`, a CPU is given one step at a time, and no compiled loop.
     """
-    if is_traced(state, fixed):
-        return _part(step, 0, n_steps, state, fixed)
-    edges = np.linspace(0, n_steps, min(n_steps, _PARTS) + 1).astype(int).tolist()
-    for start, stop in progress(list(itertools.pairwise(edges)), what):
-        state = jax.block_until_ready(_part(step, start, stop, state, fixed))
+    staged = is_staged(state, fixed)
+    singly = singly and jax.default_backend() == "cpu" and not staged
+    n_parts = 1 if staged else n_steps if singly else min(n_steps, _PARTS)
+    edges = np.union1d(np.linspace(0, n_steps, n_parts + 1).round(), pauses).astype(np.int32)
+    spans = np.stack([edges[:-1], edges[1:]], 1)
+
+    def part(state: State, span: Any, fixed: Any) -> State:
+        state = prepare(state, *fixed)
+        if singly:
+            return step(span[0], state, *fixed)
+        return jax.lax.fori_loop(span[0], span[1], lambda i, now: step(i, now, *fixed), state)
+
+    if staged:
+        return jax.lax.scan(lambda now, span: (part(now, span, fixed), None), state, spans)[0]
+    program = fresh_jit(part)
+    for span in progress(spans, what):
+        state = jax.block_until_ready(program(state, span, fixed))
     return state
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _part(step: Callable[..., State], start: Array, stop: Array, state: State, fixed: Any) -> State:
-    return jax.lax.fori_loop(start, stop, lambda index, now: step(index, now, *fixed), state)

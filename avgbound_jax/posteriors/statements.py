@@ -25,6 +25,7 @@ class DrawnBound(NamedTuple):
         n_rows: m.
         centre: the parameters at the prior's centre.
         has_loss: whether `bound` and `error` are means of the caller's `loss`, and not error rates.
+        noise: the posterior's noise that gave `params`.
     """
 
     params: Params
@@ -36,6 +37,7 @@ class DrawnBound(NamedTuple):
     n_rows: Array
     centre: Params = None
     has_loss: ArrayLike = False
+    noise: Any = None
 
     def __str__(self) -> str:
         return _sentences(self, lambda one: f"this model, the best of {one.n_draws:,} draws,")
@@ -54,6 +56,7 @@ class AnnealedBound(NamedTuple):
         n_rows: m.
         centre: the parameters at the prior's centre.
         has_loss: whether `bound` and `error` are means of the caller's `loss`, and not error rates.
+        noise: the prior's noise that gives `params`.
     """
 
     params: Params
@@ -65,6 +68,7 @@ class AnnealedBound(NamedTuple):
     n_rows: Array
     centre: Params = None
     has_loss: ArrayLike = False
+    noise: Any = None
 
     @property
     def diverged(self) -> Array:
@@ -87,6 +91,7 @@ class GibbsBound(NamedTuple):
         kl: KL(posterior‖prior), in nats.
         delta: the chance δ that the bound fails, the Monte Carlo part included.
         n_rows: m.
+        has_loss: whether the first three are means of the caller's `loss`, and not error rates.
     """
 
     bound: Array
@@ -95,9 +100,14 @@ class GibbsBound(NamedTuple):
     kl: Array
     delta: Array
     n_rows: Array
+    has_loss: ArrayLike = False
 
     def __str__(self) -> str:
-        return _sentences(self, lambda _: "the Gibbs classifier, a fresh draw for each prediction,")
+        def subject(one: Any) -> str:
+            noun = "predictor" if one.has_loss else "classifier"
+            return f"the Gibbs {noun}, a fresh draw for each prediction,"
+
+        return _sentences(self, subject)
 
 
 class VoteBound(NamedTuple):
@@ -132,7 +142,8 @@ _OUTCOMES = {False: "annealed it", True: "diverged"}
 
 def _sentences(result: Any, subject: Callable[[Any], str]) -> str:
     """A sentence for the result, or one for each result of a batch."""
-    fields = {name: x for name, x in result._asdict().items() if name not in ("params", "centre")}
+    trees = "params", "centre", "noise"
+    fields = {name: x for name, x in result._asdict().items() if name not in trees}
     if is_traced(fields):
         return repr(result)
     arrays = dict(zip(fields, np.broadcast_arrays(*fields.values()), strict=True))
@@ -146,10 +157,13 @@ def _sentences(result: Any, subject: Callable[[Any], str]) -> str:
 def _sentence(one: Any, subject: str) -> str:
     if np.isnan(one.bound):
         return "There is no bound: an argument was invalid. Call outside jit and vmap to see which."
-    percent = math.ceil(float(one.bound) * 10_000) / 100
+    rounded = math.ceil(float(one.bound) * 10_000)
+    claim = f"errs on at most {rounded / 100:.2f}% of"
+    if getattr(one, "has_loss", False):
+        claim = f"has a mean loss of at most {rounded / 10_000:.4f} on"
     return (
-        f"With probability at least 1 − {one.delta:.6g}, {subject} errs on at most {percent:.2f}% "
-        f"of new rows. This assumes that the {one.n_rows:,} rows are independent draws from the "
-        "same source, that their number was fixed beforehand, and that the prior and the model's "
-        "design were chosen without them."
+        f"With probability at least 1 − {one.delta:.6g}, {subject} {claim} new rows. This assumes "
+        f"that the {one.n_rows:,} rows are independent draws from the same source, that their "
+        "number was fixed beforehand, and that the prior and the model's design were chosen "
+        "without them."
     )

@@ -1,126 +1,104 @@
 """Fitting a Gaussian posterior so that its PAC-Bayes bound is low.
 
-Nothing here is trusted: a bound holds for a posterior however it was found. Two choices spare the
-caller any tuning. Steps are taken in units of the prior's deviations, so the scale of a parameter
-does not matter. The smooth loss measures scores against their spread between draws, so the scale
-of the scores does not matter either.
+Nothing here is trusted: a bound holds for a posterior however it was found. Three choices spare the
+caller any tuning. Steps are taken in the prior's noise, so the scale of a parameter does not
+matter. The smooth loss measures scores against their spread between draws, so the scale of the
+scores does not matter either. And each leaf is turned to the axes along which its gradients vary
+most, so that the posterior narrows only where the rows ask for it.
 """
 
 import dataclasses
+import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from avgbound_jax.posteriors import normal
+from avgbound_jax.posteriors.axes import Axes, own_axes
 from avgbound_jax.posteriors.model import (
-    Apply,
+    Loss,
     Model,
-    PyTree,
-    checked_inputs,
+    Waive,
+    best_lambda,
     checked_model,
+    indices_of,
     repeat,
-    row_count,
+    require_unit_loss,
 )
-from avgbound_jax.posteriors.normal import Normal, Params
+from avgbound_jax.posteriors.normal import Distribution, Fitted, ScaledNoise, dtype_of
+from avgbound_jax.posteriors.smooth import in_spreads, log_right, loss_slopes, mirrored, row_losses
 from avgbound_jax.primitives import checks
-from avgbound_jax.primitives.batching import shard_by_shard
+from avgbound_jax.primitives.batching import all_in_batch, shard_by_shard
 from avgbound_jax.primitives.checks import is_traced
-from avgbound_jax.primitives.divergences import kl_inverse, log_xi
+from avgbound_jax.primitives.gaussian import standard_kl
+from avgbound_jax.primitives.scoring import Apply, PyTree, fresh_jit
 
 # The loss's temperature at the first and last steps, as a share of the scores' spread.
-_TEMPERATURES = 0.3, 0.1
+_TEMPERATURES = 0.35, 0.2
 # Over this share of the steps, cross-entropy at a fixed λ gives way to the bound itself. Begun on
 # the bound, a fit may stay at the prior, which is often a local minimum.
 _WARM_UP, _WARM_LAMBDA = 0.25, 2.0
-_RATE, _RADIUS = 0.1, 0.2
-
-
-def objective(
-    key: Array,
-    apply: Apply,
-    posterior: Normal,
-    prior: Normal,
-    inputs: PyTree,
-    labels: ArrayLike,
-    delta: ArrayLike = 0.05,
-    *,
-    n_rows: ArrayLike | None = None,
-    temperature: ArrayLike = 0.2,
-) -> Array:
-    """A smooth, random stand-in for the Gibbs classifier's bound, to minimise in your own loop.
-
-    It is kl⁻¹(L, (KL + ln(ξ(m)/δ))/m). L is the mean of 1 − softmax at the label, over the rows
-    and over two draws that mirror each other about the mean. **It is not a bound.**
-
-    Args:
-        key: use a new one at each step.
-        apply: `apply(params, inputs)` gives (rows, C) scores, and treats each row alone.
-        posterior: Q. Keep its deviations positive, for instance by training their logarithms.
-        prior: P.
-        inputs: an array or a pytree of arrays, with the rows of one batch on the first axis.
-        labels: (rows,), from 0 to C − 1.
-        delta: the confidence parameter.
-        n_rows: m, the number of rows that the bound will count. None is those of this batch.
-        temperature: that of the softmax, as a share of the mean gap between the two draws'
-            scores. A lower one is closer to the error rate, and has a noisier gradient.
-
-    Returns:
-        A scalar from 0 to 1, which is differentiable in `posterior`.
-    """
-    posterior, prior = normal.checked_pair(posterior, prior)
-    checks.scalars(delta=delta, temperature=temperature, n_rows=1 if n_rows is None else n_rows)
-    shift = jax.tree.map(jnp.multiply, posterior.std, normal.noise(key, prior.mean))
-    params = jax.lax.stop_gradient(jax.tree.map(jnp.add, posterior.mean, shift))
-    model = checked_model(apply, params, inputs, labels)
-    m = checks.count("n_rows", model.n_rows if n_rows is None else n_rows)
-    scores = _mirrored_scores(model, posterior.mean, shift)
-    log_right = _log_right(scores, model.labels, checks.positive("temperature", temperature))
-    loss = jnp.clip(-jnp.expm1(log_right).mean(), 0, 1)
-    budget = (normal.divergence(posterior, prior) + log_xi(m) - checks.log_delta(delta)) / m
-    return model.or_nan(kl_inverse(loss, budget))
+# The axes are renewed when these shares of the steps are over.
+_RENEWALS = 0.01, 0.03, 0.07, 0.15, 0.3, 0.5
+# The mean's rate is in the posterior's deviations. The other is for logarithms of scales.
+_MEAN_RATE, _LOG_RATE = 0.7, 0.02
+_CANDIDATES, _LEAST_DOUBT = 16, 0.05
+# Adam is given gradients in nats a deviation. Below 1 it does not magnify them, so that a direction
+# which the rows ignore settles at the prior.
+_ADAM = optax.scale_by_adam(b2=0.99, eps=1.0)
 
 
 @shard_by_shard
 def fit(
     key: Array,
     apply: Apply,
-    prior: Normal,
+    prior: Distribution,
     inputs: PyTree,
-    labels: ArrayLike,
+    labels: PyTree,
     *,
     optimizer: optax.GradientTransformation | None = None,
     n_steps: int = 4000,
     batch_size: int = 256,
-    start: Normal | None = None,
-) -> Normal:
+    start: Distribution | None = None,
+    loss: Loss | None = None,
+    mask: ArrayLike | None = None,
+    waive: Waive = (),
+) -> Fitted:
     """A Gaussian posterior with a low bound on these rows.
 
     It minimises Catoni's (2007) form of the Gibbs bound, a smooth loss plus KL/(λm), and keeps λ
     at its best for the current error rate and KL. The loss passes from cross-entropy to that of
-    `objective`. Beyond the inputs, memory depends on the model and on `batch_size` alone.
+    `objective`. Rows that are in doubt are read more often, and weighted to make up for it. Beyond
+    the inputs and a few numbers a row, memory depends on the model and on `batch_size` alone.
 
     Args:
         key: a random key.
         apply: `apply(params, inputs)` gives (rows, C) scores, and treats each row alone.
         prior: P, chosen without these rows.
         inputs: an array or a pytree of arrays, with the m rows on the first axis.
-        labels: (m,), from 0 to C − 1.
-        optimizer: any optax optimiser that needs only gradients and parameters. It moves two flat
-            vectors, (mean − prior.mean)/prior.std and ln(std/prior.std). Let its learning rate
-            fall to 0, since noise that is left in them adds to the KL. None is Adam, at a rate
-            set by the numbers of rows, parameters and steps.
+        labels: (m,) classes from 0 to C − 1, or with a `loss` any array or pytree of targets.
+        optimizer: any optax optimiser that needs only gradients and parameters. It moves the mean,
+            which it sees in the parameters' own structure and shapes, as offsets from the prior's
+            centre in the prior's deviations, along turned axes. Let its learning rate fall to 0,
+            since noise that is left in them adds to the KL. None is Adam, at a rate set by the
+            numbers of rows, parameters and steps.
         n_steps: the number of steps. More of them help most where there are many rows.
         batch_size: about how many rows a step reads, each under two draws.
         start: a posterior to go on from, such as an earlier fit's. None starts near the prior.
+        loss: as in `drawn_bound`. Where it is flat, as a step is, it is smoothed.
+        mask: as in `drawn_bound`.
+        waive: as in `drawn_bound`.
 
     Returns:
-        Q, with the structure of `prior.mean`, and a deviation for every coordinate.
+        Q, whose `mean` and `std` have the parameters' structure. It can be another fit's prior.
 
     >>> from avgbound_jax import posteriors
     >>> inputs = jax.random.normal(jax.random.key(0), (500, 3))
@@ -131,180 +109,394 @@ def fit(
     >>> bool(posterior.mean[0, 1] > 1)
     True
     """
+    sizes: dict[str, Any] = {"n_steps": n_steps, "batch_size": batch_size, "optimizer": optimizer}
+    state = init(
+        key, apply, prior, inputs, labels, **sizes, start=start, loss=loss, mask=mask, waive=waive
+    )
+    plan, task = state.plan, state.task
+
+    now = repeat(
+        lambda _, now, task: _advance(plan, task, now)[0],
+        *(state.now, plan.n_steps, "Fitting", task),
+        prepare=lambda now, task: _renewed(plan, task, now),
+        pauses=plan.renewals.tolist(),
+        singly=task.model.convolves,
+    )
+    return state._replace(now=now).posterior
+
+
+def init(
+    key: Array,
+    apply: Apply,
+    prior: Distribution,
+    inputs: PyTree,
+    labels: PyTree,
+    *,
+    optimizer: optax.GradientTransformation | None = None,
+    n_steps: int = 4000,
+    batch_size: int = 256,
+    start: Distribution | None = None,
+    loss: Loss | None = None,
+    mask: ArrayLike | None = None,
+    waive: Waive = (),
+) -> "State":
+    """The first state of a fit. With the same arguments, `fit` is this and `n_steps` of `step`.
+
+    Returns:
+        A pytree that holds the rows and the key. Its `posterior` is the fit so far.
+    """
     prior = normal.checked("prior", prior)
     if start is not None:
         start, prior = normal.checked_pair(start, prior)
     if not (optimizer is None or isinstance(optimizer, optax.GradientTransformation)):
         raise TypeError(f"optimizer must be like optax.adam(0.01), got {optimizer!r:.60}")
     n_steps, batch_size = checks.size("n_steps", n_steps), checks.size("batch_size", batch_size)
-    inputs, size = checked_inputs(inputs), sum(leaf.size for leaf in jax.tree.leaves(prior.mean))
-    reach = min(1.0, math.sqrt(_RADIUS * row_count(inputs) / size))
-    plan = _Plan(optimizer, n_steps, batch_size, reach, start is None)
-    state, params = _start(plan, key, prior, start)
-    model = checked_model(apply, params, inputs, labels)
-    state = repeat(_step, state, n_steps, "Fitting", plan, key, model, prior)
-    posterior, sound = _finish(plan, model, prior, state)
-    if not is_traced(sound) and not sound:
-        raise ValueError(
-            "the fit failed, since most of its steps had a gradient that was not finite: look for "
-            "NaN or infinity in inputs and in the scores of apply, or lower the learning rate"
-        )
-    return posterior
+    plan, params = _Plan(optimizer, n_steps, batch_size, start is None), normal.drawn(key, prior)
+    model = checked_model(apply, (prior, start), params, inputs, labels, loss, mask, waive)
+    begin = fresh_jit(functools.partial(_begin, plan))
+    valid, *fixed, now = begin(key, model, prior, start, params)
+    require_unit_loss(valid)
+    return State(plan, _Task(key, dataclasses.replace(model, valid=valid), prior, *fixed), now)
 
 
-def _mirrored_scores(model: Model, mean: Params, shift: Params) -> Array:
-    """(2, rows, C) scores at mean ± shift. Most of the draw's noise cancels in their gradient."""
+def step(state: "State") -> "tuple[State, Info]":
+    """One step of a fit, for a loop in Python or in `jax.lax.scan`.
 
-    def scores(sign: Array) -> Array:
-        params = jax.tree.map(lambda m, s: m + sign.astype(m.dtype) * s, mean, shift)
-        return model.apply(params, model.inputs)
+    Args:
+        state: from `init` or from the last step.
 
-    return jax.vmap(scores)(jnp.array([1, -1])).astype(jax.tree.leaves(mean)[0].dtype)
+    Returns:
+        The next state, and the `error`, the `kl` and the `bound` so far. These are estimates for a
+        training curve, and only the bounds of this module prove anything.
 
-
-def _log_right(scores: Array, labels: Array, temperature: Array) -> Array:
-    """ln softmax at the label, for (2, rows, C) mirrored scores in units of their spread.
-
-    The gradient passes through the spread, for otherwise it would spend KL on larger scores,
-    which change no prediction. A score of −∞ rules a class out, and has no part in the spread.
+    >>> inputs = jax.random.normal(jax.random.key(0), (500, 3))
+    >>> problem = lambda w, x: x @ w, normal.Normal(jnp.zeros((3, 2)), 1.0), inputs
+    >>> state = init(jax.random.key(1), *problem, inputs[:, 0] > 0, n_steps=200)
+    >>> state, curve = jax.lax.scan(lambda state, _: step(state), state, length=200)
+    >>> bool(curve.bound[-1] < curve.bound[0])
+    True
     """
-    n_classes, allowed = scores.shape[-1], scores != -jnp.inf
-    scores = jnp.where(allowed, scores, 0)
-    scores = jnp.where(allowed, scores - scores.mean(-1, keepdims=True, where=allowed), 0)
-    # The second term serves a model whose mirrored draws happen to agree.
-    spread = abs(scores[0] - scores[1]).mean() + 1e-3 * abs(scores).mean() + 1e-12
-    unit = temperature * spread * math.sqrt(n_classes / (n_classes - 1))
-    logs = jax.nn.log_softmax(jnp.where(allowed, scores / unit, -1e9))
-    return jnp.where(jax.nn.one_hot(labels, n_classes, dtype=bool)[None], logs, 0).sum(-1)
+    now, info = state.plan.program(state.task, state.now)
+    return state._replace(now=now), info
+
+
+class Info(NamedTuple):
+    """What a step reports.
+
+    Attributes:
+        error: a running mean of the draws' error rate, or of their loss, over some 50 steps.
+        kl: the posterior's KL from the prior before the step, in nats.
+        bound: the Gibbs bound that these two would give at δ = 0.05. It is an estimate.
+    """
+
+    error: Array
+    kl: Array
+    bound: Array
 
 
 @jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class _Plan:
-    """The options of `fit` that shape its program.
-
-    `reach` is how far every coordinate could move, in the prior's deviations, for a KL of m/10. It
-    is at most 1, and sets the size of the steps and of the start's distance from the prior.
-    """
+    """The options that shape a fit's program. No two fits' plans are equal."""
 
     optimizer: optax.GradientTransformation | None
     n_steps: int
     batch_size: int
-    reach: float
     warms_up: bool
 
-    def warmth(self, done: Array) -> Array:
-        """How much of the warm-up is over, when the fraction `done` of the fit is."""
-        return jnp.minimum(done / _WARM_UP, 1) if self.warms_up else jnp.ones_like(done)
+    @functools.cached_property
+    def program(self) -> Callable[..., Any]:
+        return fresh_jit(lambda task, now: _advance(self, task, _renewed(self, task, now)))
 
-    def chosen_optimizer(self) -> optax.GradientTransformation:
-        peak = _RATE * self.reach * min(2.0, math.sqrt(2000 / self.n_steps))
+    @property
+    def renewals(self) -> np.ndarray:
+        return np.ceil(np.multiply(_RENEWALS, self.n_steps)).astype(np.int32)
 
-        def rate(step: ArrayLike) -> Array:
-            done = jnp.asarray(step, float) / self.n_steps
-            return peak * jnp.minimum(0.01 + 50 * done, 1 - done)
+    def phase(self, now: "_Progress") -> tuple[Array, Array, Array]:
+        """The shares of the fit and of its warm-up that are over, and the temperature."""
+        done = jnp.minimum(now.n_taken.astype(now.error.dtype) / self.n_steps, 1)
+        warm = jnp.minimum(done / _WARM_UP, 1) if self.warms_up else jnp.ones_like(done)
+        first, last = _TEMPERATURES
+        return done, warm, first * (last / first) ** done
 
-        return self.optimizer or optax.adam(rate, b2=0.99, eps=1e-12)
 
-
-class _State(NamedTuple):
-    """Where a fit stands.
+class _Task(NamedTuple):
+    """What stays the same through a fit.
 
     Attributes:
-        position: flat vectors of (mean − prior.mean)/prior.std and ln(std/prior.std).
-        moments: the optimiser's state.
-        error: a running mean of the draws' error rate.
-        n_skipped: the steps so far whose gradient was not finite.
+        key: from which each step's key is derived.
+        model: the model on all the rows.
+        prior: P.
+        rows: their indices, of which the first `n_usable` are read.
+        n_usable: how many give a gradient.
+        first_narrowing: ln(1/σ² − 1) of each coordinate at the start.
     """
 
-    position: tuple[Array, Array]
-    moments: optax.OptState
-    error: Array
+    key: Array
+    model: Model
+    prior: Distribution
+    rows: Array
+    n_usable: Array
+    first_narrowing: Array
+
+    def tree(self, flat: Array) -> PyTree:
+        """A flat vector, or a stack of them, in the structure of the prior's noise."""
+        unravel = ravel_pytree(normal.zero_noise(self.prior))[1]
+        return unravel(flat) if flat.ndim == 1 else jax.vmap(unravel)(flat)
+
+
+class _Progress(NamedTuple):
+    """Where a fit stands. The prior's noise is laid out flat, along each leaf's axes.
+
+    Attributes:
+        n_taken: the steps so far.
+        n_skipped: those whose gradient was not finite.
+        error: a running mean of the draws' error rate.
+        doubts: for each row, about how large a gradient it gave when it was last read.
+        axes: the `Axes` of each leaf.
+        sketches: the sum of their `sketches` since they were renewed.
+        offset: the mean.
+        narrowing: a number for each row and each column of each leaf. See `_log_std`.
+        moments: the optimisers' states.
+    """
+
+    n_taken: Array
     n_skipped: Array
+    error: Array
+    doubts: Array
+    axes: PyTree
+    sketches: PyTree
+    offset: Array
+    narrowing: Array
+    moments: tuple[optax.OptState, optax.OptState]
 
 
-@jax.jit
-def _start(plan: _Plan, key: Array, prior: Normal, start: Normal | None) -> tuple[_State, Params]:
-    """The first state and its mean. With no `start`, noise makes the hidden units differ."""
-    flat, scale = (ravel_pytree(part)[0] for part in prior)
-    offset = 0.5 * plan.reach * jax.random.normal(key, flat.shape, flat.dtype)
-    position = offset, jnp.full_like(flat, -1.5 * plan.reach)
+class State(NamedTuple):
+    """A fit between two steps. Only `posterior` is public."""
+
+    plan: _Plan
+    task: _Task
+    now: _Progress
+
+    @property
+    def posterior(self) -> Fitted:
+        """The posterior so far. Under a trace it is NaN if the fit has failed."""
+        posterior, sound = fresh_jit(_finish)(self.task, self.now)
+        if not is_traced(sound) and not sound:
+            raise ValueError(
+                "the fit failed, since most of its steps had a gradient that was not finite: look "
+                "for NaN or infinity in the scores of apply, or lower the learning rate"
+            )
+        return posterior
+
+
+def _finish(task: _Task, now: _Progress) -> tuple[Fitted, Array]:
+    sound = 2 * now.n_skipped <= now.n_taken
+    parts = now.offset, _log_std(task, now.axes, now.narrowing)
+    trees = (task.tree(task.model.or_nan(jnp.where(sound, x, jnp.nan))) for x in parts)
+    return normal.fitted(task.prior, now.axes, *trees), sound
+
+
+def _flat(tree: PyTree) -> Array:
+    return ravel_pytree(tree)[0]
+
+
+def _sides(axes: PyTree) -> list[int]:
+    leaves = jax.tree.leaves(axes, lambda node: isinstance(node, Axes))
+    return [side for own in leaves for side in own.shape]
+
+
+def _log_std(task: _Task, axes: PyTree, narrowing: Array) -> Array:
+    """ln σ, where ln(1/σ² − 1) has moved by one number for its row, and one for its column.
+
+    The gradient of one coordinate's σ is mostly noise, which a row or a column averages away.
+    """
+    parts = jax.lax.split(narrowing, _sides(axes))
+    moves = [a[:, None] + b[None] for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return -jnp.log1p(jnp.exp(jnp.minimum(task.first_narrowing + _flat(moves), 40))) / 2
+
+
+def _reach(model: Model, offset: Array) -> Array:
+    """How far every coordinate could move for a KL of m/10, but at most 1. It sets the start."""
+    return jnp.minimum(1, jnp.sqrt(0.2 * model.n_rows.astype(offset.dtype) / offset.size))
+
+
+def _parted(noise: PyTree) -> tuple[PyTree, Array]:
+    """The parameters' part of a prior's noise, and that of their scales, which may be empty."""
+    return noise if isinstance(noise, ScaledNoise) else (noise, jnp.zeros(0, dtype_of(noise)))
+
+
+def _begin(
+    plan: _Plan, key: Array, model: Model, prior: Distribution, start: Any, params: PyTree
+) -> tuple[Any, ...]:
+    """Whether the model is valid, the last three fields of the task, and the first progress."""
+    (usable, model), zero = model.trainable(params), normal.zero_noise(prior)
+    offset, dtype, rows = _flat(zero), dtype_of(zero), indices_of(usable)
+    axes = jax.tree.map(lambda leaf: own_axes(leaf, offset.size), zero)
+    is_scale = jnp.arange(offset.size) >= offset.size - _parted(zero)[1].size
+    log_std = jnp.where(is_scale, -3, -1.5 * _reach(model, offset))
     if start is not None:
-        mean, std = (ravel_pytree(part)[0] for part in start)
-        position = (mean - flat) / scale, jnp.log(std / scale)
-    moments, error = plan.chosen_optimizer().init(position), jnp.full((), 0.5, flat.dtype)
-    return _State(position, moments, error, jnp.int32(0)), _posterior(position, prior).mean
+        ones = jax.tree.map(jnp.ones_like, zero)
+        middle, edge = (normal.under_prior(start, prior, z)[0] for z in (zero, ones))
+        log_std = jnp.log(abs(_flat(edge) - _flat(middle)))
+        if isinstance(start, Fitted):
+            axes, log_std = start.axes, _flat(start.log_std)
+        offset = _flat(normal.turned(middle, axes, back=True))
+    elif isinstance(zero, ScaledNoise):
+        batch = model.take(rows[jnp.arange(64) % usable.sum(dtype=jnp.int32)])
+        offset = _flat(zero._replace(log_scales=_first_scales(key, batch, prior)))
+    first = jnp.log(jnp.expm1(-2 * jnp.clip(log_std, -15, -1e-4)))
+    narrowing = jnp.zeros(sum(_sides(axes)), dtype)
+    sketches = jax.tree.map(lambda leaf, own: own.sketches(leaf), zero, axes)
+    theirs = (
+        plan.optimizer.init(_parted(ravel_pytree(zero)[1](offset))[0]) if plan.optimizer else ()
+    )
+    moments = theirs, _ADAM.init((offset, narrowing))
+    counts = jnp.int32(0), jnp.int32(0), jnp.zeros((), dtype), jnp.ones(len(usable), dtype)
+    now = _Progress(*counts, axes, sketches, offset, narrowing, moments)
+    return model.valid, rows, usable.sum(dtype=jnp.uint32), first, now
 
 
-def _posterior(position: tuple[Array, Array], prior: Normal) -> Normal:
-    (centre, unravel), scale = ravel_pytree(prior.mean), ravel_pytree(prior.std)[0]
-    return Normal(unravel(centre + scale * position[0]), unravel(scale * jnp.exp(position[1])))
+def _first_scales(key: Array, batch: Model, prior: Distribution) -> Array:
+    """ln of scales at which each matrix has about its full share in the outputs of a random draw.
+
+    A fit can shrink a scale that is too large. But a layer that a bias drowns, as it does when the
+    inputs are small, looks like noise to the fit, which would shrink it further.
+    """
+    weights = prior.noise(key).weights
+    is_matrix = jnp.array([leaf.ndim > 1 for leaf in jax.tree.leaves(weights)])
+
+    def raised(_: Array, scales: Array) -> Array:
+        outputs, pull_back = jax.vjp(
+            lambda moved: batch.outputs(prior.params(ScaledNoise(moved, scales))), weights
+        )
+        signs = jax.random.rademacher(key, outputs.shape, outputs.dtype)
+        sizes = jnp.stack([(leaf**2).sum() for leaf in jax.tree.leaves(pull_back(signs))])
+        gaps = (
+            jnp.log((outputs**2).sum(where=jnp.isfinite(outputs)).astype(sizes.dtype) / sizes) / 2
+        )
+        return scales + jnp.where(is_matrix & jnp.isfinite(gaps), gaps.clip(0, 1.5), 0)
+
+    scales = jax.lax.fori_loop(0, 3, raised, jnp.zeros(len(is_matrix), dtype_of(weights)))
+    return scales if batch.loss else scales + 1  # Larger scores cost a classifier nothing.
 
 
-def _standard_kl(position: tuple[Array, Array]) -> Array:
-    offset, log_std = position
-    return (offset**2 + jnp.expm1(2 * log_std) - 2 * log_std).sum() / 2
-
-
-def _best_lambda(error: Array, kl: Array, n_rows: int) -> Array:
-    """The λ at which Catoni's form meets kl⁻¹, with about the budget that δ = 0.05 gives."""
-    error = jnp.clip(error, 0.1 / n_rows, 0.9)
-    bound = jnp.minimum(kl_inverse(error, (kl + math.log(25 * n_rows**0.5)) / n_rows), 0.999)
-    return jax.scipy.special.logit(bound) - jax.scipy.special.logit(error)
+def _batch(key: Array, task: _Task, doubts: Array, size: int) -> tuple[Array, Array]:
+    """Rows, each picked from a few random ones by its doubt, and the weights that undo that."""
+    # The remainder is a little uneven, which does no harm here, and compiles faster than randint.
+    rows = task.rows[jax.random.bits(key, (size, _CANDIDATES), jnp.uint32) % task.n_usable]
+    ends = doubts[rows] @ jnp.tri(_CANDIDATES, dtype=doubts.dtype).T
+    places = ends[:, -1:] * (jnp.arange(size, dtype=ends.dtype)[:, None] * 0.618034 % 1)
+    rows = rows[jnp.arange(size), (ends <= places).sum(1)]
+    return rows, ends[:, -1] / _CANDIDATES / doubts[rows]
 
 
 def _smooth_loss(
-    position: tuple[Array, Array], key: Array, done: Array, model: Model, prior: Normal, plan: _Plan
-) -> tuple[Array, Array]:
-    """The loss and the error rate on a batch of rows, when the fraction `done` of the fit is over.
+    noise: Array, key: Array, plan: _Plan, task: _Task, now: _Progress
+) -> tuple[Array, tuple[Array, Array]]:
+    """The loss on a batch, at the first of `noise` plus and minus each other one, on its own rows.
 
-    A small model gets several pairs of draws, each on its own rows, since its draws cost little.
+    It also gives the batch's error rate, and the new doubts.
     """
-    (noise_key, row_key), posterior = jax.random.split(key), _posterior(position, prior)
-    n_pairs = max(1, min(4, 20_000 // position[0].size, n_rows := plan.batch_size))
-    # The remainder is a little uneven, which does no harm here, and compiles faster than randint.
-    rows = jax.random.bits(row_key, (n_pairs, n_rows // n_pairs), jnp.uint32) % model.n_rows
-    std, unravel = ravel_pytree(posterior.std)
-    shifts = jax.vmap(unravel)(
-        std[None] * jax.random.normal(noise_key, (n_pairs, std.size), std.dtype)
-    )
-    pairs = jax.vmap(lambda r, shift: _mirrored_scores(model.take(r), posterior.mean, shift), 0, 1)
-    scores = pairs(rows, shifts).reshape(2, rows.size, -1)
-    labels = model.labels[rows.ravel()]
-    first, last = _TEMPERATURES
-    log_right = _log_right(scores, labels, first * (last / first) ** done)
+    model, n_pairs, (warm, temperature) = task.model, len(noise) - 1, plan.phase(now)[1:]
+    rows, weights = _batch(key, task, now.doubts, plan.batch_size // n_pairs * n_pairs)
+    turned = normal.turned(task.tree(noise), now.axes)
+
+    def pair(rows: Array, index: ArrayLike) -> Array:
+        middle, shift = (jax.tree.map(lambda x, i=i: x[i], turned) for i in (0, index))
+        return mirrored(model.take(rows), task.prior, middle, shift)
+
+    if n_pairs == 1:
+        outputs = pair(rows, 1)
+    else:
+        pairs = jax.vmap(pair, 0, 1)(rows.reshape(n_pairs, -1), jnp.arange(n_pairs) + 1)
+        outputs = pairs.reshape(2, len(rows), *pairs.shape[3:])
+    batch, fixed = model.take(rows), jax.lax.stop_gradient(outputs)
+    if model.loss is not None:
+        slopes = loss_slopes(jax.random.fold_in(key, 0), batch, fixed, temperature)
+        error = jnp.nan_to_num(row_losses(batch, fixed), nan=1).mean()
+        return (outputs * slopes).sum() / (2 * len(rows)), (error, now.doubts)
+    scores = in_spreads(outputs)
     # (1 − pᵃ)/a is cross-entropy as a tends to 0, and 1 − p at a = 1 (Zhang and Sabuncu, 2018).
-    power = jnp.maximum(plan.warmth(done), 0.01)
-    error = jnp.mean(scores.argmax(-1).astype(jnp.int32) != labels[None], dtype=std.dtype)
-    return -jnp.expm1(power * log_right).mean() / power, error
+    power = jnp.maximum(warm, 0.01)
+    losses = -jnp.expm1(power * log_right(scores, batch.labels, temperature)) / power
+    missed = -jnp.expm1(log_right(scores.mean(0, keepdims=True), batch.labels, 0.5)[0])
+    doubts = now.doubts.at[rows].set(_LEAST_DOUBT + jnp.sqrt(jnp.fmin(missed, 1)))
+    wrong = scores.argmax(-1).astype(jnp.int32) != batch.labels[None]
+    return (losses.mean(0) * weights).mean(), (jnp.where(wrong, weights[None], 0).mean(), doubts)
 
 
-def _step(
-    index: Array, state: _State, plan: _Plan, key: Array, model: Model, prior: Normal
-) -> _State:
-    """One step of the optimiser, in which a gradient that is not finite counts as 0."""
-    done, key = index.astype(state.error.dtype) / plan.n_steps, jax.random.fold_in(key, index)
-    by_loss, error = jax.grad(_smooth_loss, has_aux=True)(
-        state.position, key, done, model, prior, plan
+def _advance(plan: _Plan, task: _Task, now: _Progress) -> tuple[_Progress, Info]:
+    """One step along the present axes, in which a gradient that is not finite counts as 0."""
+    model, dtype, (done, warm, temperature) = task.model, now.error.dtype, plan.phase(now)
+    noise_key, row_key = jax.random.split(jax.random.fold_in(task.key, now.n_taken))
+    # A small model gets several pairs of draws, since its draws cost little.
+    n_pairs = 1 if model.convolves else max(1, min(4, 20_000 // now.offset.size, plan.batch_size))
+    noise = jax.random.normal(noise_key, (n_pairs, now.offset.size), dtype)
+    log_std, pull_back = jax.vjp(functools.partial(_log_std, task, now.axes), now.narrowing)
+    # The softmax blurs the scores as more noise would, so the draws are narrowed to make up for it.
+    blur = (4.2 if model.loss is None else 0) * temperature**2
+    shifts = noise * jnp.exp(log_std)[None] / jnp.sqrt(1 + blur)
+    slopes, (error, doubts) = jax.grad(_smooth_loss, has_aux=True)(
+        jnp.vstack([now.offset[None], shifts]), row_key, plan, task, now
     )
-    kl, by_kl = jax.value_and_grad(_standard_kl)(state.position)
-    warm = plan.warmth(done)
-    lambda_ = _WARM_LAMBDA ** (1 - warm) * _best_lambda(state.error, kl, model.n_rows) ** warm
-    gradient = optax.tree.add_scale(by_loss, 1 / (lambda_ * model.n_rows), by_kl)
-    finite = jnp.isfinite(optax.tree.sum(gradient))
-    gradient = jax.tree.map(lambda part: jnp.where(finite, part, 0), gradient)
-    updates, moments = plan.chosen_optimizer().update(gradient, state.moments, state.position)
-    return _State(
-        optax.apply_updates(state.position, updates),
-        moments,
-        state.error + 0.02 * (error - state.error),
-        state.n_skipped + (~finite).astype(jnp.int32),
-    )
+    finite = jnp.isfinite(slopes.sum())
+    slopes, m = jnp.where(finite, slopes, 0), model.n_rows.astype(dtype)
+
+    kl, by_kl = jax.value_and_grad(standard_kl, (0, 1))(now.offset, log_std)
+    error = 1 + (error - 1) * task.n_usable.astype(dtype) / m
+    error = now.error + jnp.maximum(1 / (now.n_taken.astype(dtype) + 1), 0.02) * (error - now.error)
+    lambda_, bound = best_lambda(error, kl + jnp.log(25 * jnp.sqrt(m)), m)
+    in_nats = _WARM_LAMBDA ** (1 - warm) * lambda_**warm * m
+    by_offset = in_nats * slopes[0] + by_kl[0]
+    (by_narrowing,) = pull_back(in_nats * (slopes[1:] * shifts).sum(0) + by_kl[1])
+
+    # A narrowing is a logarithm, which has far to go on a faint gradient, so Adam magnifies that.
+    std, (theirs, ours) = jnp.exp(log_std), now.moments
+    with jax.numpy_dtype_promotion("standard"):  # optax needs this.
+        (moves, narrowings), ours = _ADAM.update((std * by_offset, 1e4 * by_narrowing), ours)
+    rate = min(2.0, math.sqrt(2000 / plan.n_steps)) * jnp.minimum(0.01 + 50 * done, 1 - done)
+    # Noise in the mean adds to the KL. It is larger where a batch is a small share of the rows, and
+    # counts for more where the parameters outnumber them, so either makes the steps shorter.
+    shares = jnp.minimum(32 * plan.batch_size / m, 1), jnp.minimum(4 * m / now.offset.size, 1)
+    mean_rate = _MEAN_RATE * (1 - done) ** 2 * jnp.sqrt(shares[0]) * shares[1]
+    n_weights = now.offset.size - _parted(task.tree(now.offset))[1].size
+    is_weight = jnp.arange(now.offset.size) < n_weights
+    scale_rate = _LOG_RATE * (1 if model.loss else warm)  # A classifier's weights learn first.
+    moves *= -rate * jnp.where(is_weight, mean_rate * std, scale_rate)
+    # Hidden units need noise to differ. A leaf gets it with its first move, unless it is frozen.
+    is_first = is_weight & (now.n_taken == 0) & plan.warms_up
+    if plan.optimizer is not None:
+        by_weights, weights = (_parted(task.tree(x))[0] for x in (by_offset / in_nats, now.offset))
+        updates, theirs = plan.optimizer.update(by_weights, theirs, weights)
+        moves = moves.at[:n_weights].set(_flat(updates))
+        firsts = jax.tree.map(lambda w, u: jnp.full(w.shape, ~w.any() & u.any()), weights, updates)
+        is_first = is_first.at[:n_weights].set(_flat(firsts))
+    moves += jnp.where(is_first, 0.5 * _reach(model, now.offset) * noise[0], 0)
+    sketches = jax.tree.map(lambda g, own: own.sketches(g), task.tree(slopes[0]), now.axes)
+    return now._replace(
+        n_taken=now.n_taken + 1,
+        n_skipped=now.n_skipped + (~finite).astype(jnp.int32),
+        error=error,
+        doubts=doubts,
+        sketches=optax.tree.add(now.sketches, sketches),
+        offset=now.offset + moves,
+        narrowing=now.narrowing - _LOG_RATE * rate * narrowings,
+        moments=(theirs, ours),
+    ), Info(error, kl, bound)
 
 
-@jax.jit
-def _finish(plan: _Plan, model: Model, prior: Normal, state: _State) -> tuple[Normal, Array]:
-    """The posterior, and whether most steps were sound. If they were not, it is NaN."""
-    sound = 2 * state.n_skipped <= plan.n_steps
-    offset, log_std = (model.or_nan(jnp.where(sound, x, jnp.nan)) for x in state.position)
-    return _posterior((offset, log_std), prior), sound
+def _renewed(plan: _Plan, task: _Task, now: _Progress) -> _Progress:
+    """`now`, with new axes if they are due, and the same mean along them.
+
+    The narrowing stays as it is, since old and new axes are both in order of their gradients' size.
+    """
+
+    def renew(now: _Progress) -> _Progress:
+        offset = task.tree(now.offset)
+        axes = jax.tree.map(lambda _, own, sums: own.renewed(sums), offset, now.axes, now.sketches)
+        offset = _flat(normal.turned(normal.turned(offset, now.axes), axes, back=True))
+        return now._replace(axes=axes, sketches=optax.tree.zeros_like(now.sketches), offset=offset)
+
+    is_due = (now.n_taken == plan.renewals).any()
+    return jax.lax.cond(all_in_batch(is_due), renew, lambda same: same, now)

@@ -16,6 +16,9 @@ from avgbound_jax.primitives.checks import alike
 class Gaussian(NamedTuple):
     """The posterior N(μ, Σ). Its vote is the single classifier sign(μ·φ(x)).
 
+    A `posteriors.Normal` of a vector may stand in its place. The functions of `posteriors` take it
+    too, and there `mean` may be any pytree, whose leaves Σ takes in the order of `ravel_pytree`.
+
     Attributes:
         mean: (d,) μ.
         covariance: Σ, as a scalar variance, (d,) variances or a (d, d) matrix.
@@ -150,25 +153,31 @@ def vote_from_root(rows: Array, mean: Array, root: Array) -> Array:
     return erf(score / jnp.sqrt(2 * jnp.where(variance == 0, 1, variance)))
 
 
+def standard_kl(mean: Array, log_std: Array) -> Array:
+    """The KL from N(0, I) of independent coordinates, as a sum of terms that are never negative."""
+    return (mean**2 + jnp.maximum(jnp.expm1(2 * log_std) - 2 * log_std, 0)).sum() / 2
+
+
 def kl_from_root(mean: Array, root: Array) -> Array:
-    """The KL as a sum of terms that are never negative; `root` is as in `vote_from_root`."""
-    log_variance = 2 * jnp.log(root if root.ndim == 1 else jnp.diagonal(root))
-    spread = jnp.maximum(jnp.expm1(log_variance) - log_variance, 0).sum()
+    """The KL from N(0, I), where `root` is as in `vote_from_root`."""
     tilt = 0 if root.ndim == 1 else (jnp.tril(root, -1) ** 2).sum()
-    return ((mean**2).sum() + spread + tilt) / 2
+    return standard_kl(mean, jnp.log(root if root.ndim == 1 else jnp.diagonal(root))) + tilt / 2
+
+
+def covariance_root(covariance: ArrayLike, mean: Array) -> Array:
+    """The checked root of one covariance, for a (d,) mean."""
+    return _roots(checks.finite("covariance", covariance)[None], mean[None])[0]
 
 
 def _factored(posterior: Posterior) -> tuple[Array, Array, Array]:
     """Checked (K, d) means, K roots of the covariances, and (K,) weights that sum to 1."""
+    if getattr(posterior, "_fields", None) == ("mean", "std"):  # A `posteriors.Normal`.
+        posterior = Gaussian(posterior[0], checks.positive("std", posterior[1]) ** 2)
     if isinstance(posterior, Gaussian):
         checks.rank("mean", posterior.mean, "features")
-        means = checks.finite("mean", posterior.mean)[None]
-        weights = jnp.ones(1, means.dtype)
-        return (
-            means,
-            _roots(checks.finite("covariance", posterior.covariance)[None], means),
-            weights,
-        )
+        mean = checks.finite("mean", posterior.mean)
+        root = covariance_root(posterior.covariance, mean)
+        return mean[None], root[None], jnp.ones(1, mean.dtype)
     if isinstance(posterior, GaussianMixture):
         checks.rank("means", posterior.means, "components", "features")
         means = checks.finite("means", posterior.means)

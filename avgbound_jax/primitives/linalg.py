@@ -77,6 +77,16 @@ def solve_lower(root: Array, right: Array, transposed: bool = False) -> Array:
     return jax.lax.custom_linear_solve(product, right, solver(transposed), solver(not transposed))
 
 
+def eigenvectors(matrix: Array) -> Array:
+    """Those of a symmetric matrix, as columns, by rising eigenvalue."""
+    return _in_turn(lambda a: jnp.linalg.eigh(a)[1])(matrix)
+
+
+def reflectors(matrix: Array) -> Array:
+    """Below the diagonal, the Householder vectors of a QR factorisation, less their leading 1."""
+    return _in_turn(lambda a: jnp.linalg.qr(a, mode="raw")[0].T)(matrix)
+
+
 def solve_symmetric(matrix: Array, right: Array) -> Array:
     """A⁻¹b for a symmetric A."""
     return jax.lax.custom_linear_solve(

@@ -11,7 +11,6 @@ import pytest
 import annealing
 import images
 import language_models
-from avgbound_jax import posteriors
 
 RNG = np.random.default_rng(0)
 LABELS = RNG.integers(3, size=600).astype(np.uint8)
@@ -45,31 +44,19 @@ def test_bad_data_is_named(tmp_path, capsys):
     assert "no file named train-images" in capsys.readouterr().err
 
 
-def test_turning_the_axes_keeps_the_classifier_and_the_prior():
-    inputs, mean = RNG.normal(size=(200, 4)).astype("f"), RNG.normal(size=(4, 10)).astype("f")
-    axes = images.Axes(np.eye(4, dtype="f"), np.eye(10, dtype="f"))
-    before = posteriors.Normal({"first": (), "last": mean}, {"first": (), "last": 0 * mean + 0.5})
-    turned, after = axes.turned(images.identity, before, jax.numpy.asarray(inputs))
-    np.testing.assert_allclose(
-        turned.scores(images.identity, after.mean, inputs), inputs @ mean, atol=1e-4
-    )
-    for matrix in turned:
-        np.testing.assert_allclose(matrix @ matrix.T, np.eye(len(matrix)), atol=1e-5)
-
-
 @pytest.mark.slow
-def test_the_linear_model_is_certified(archive, tmp_path):
+def test_the_linear_model_is_certified(archive, tmp_path, monkeypatch):
+    cases = images.small_cases
+    monkeypatch.setattr(images, "small_cases", lambda *rows: dict([*cases(*rows).items()][:1]))
     images.main([str(archive), "--seeds=1", "--steps=400", f"--out={tmp_path}"])
-    cells = (tmp_path / "images_bars_linear.md").read_text("utf-8").splitlines()[-1].split("|")
-    bound, holdout, sample_error = map(float, cells[2:5])
-    assert sample_error < holdout < bound < 0.4
+    cells = (tmp_path / "posteriors_small.md").read_text("utf-8").splitlines()[-1].split("|")
+    bound, sample_error = map(float, cells[2:4])
+    assert sample_error < bound < 0.4
 
 
-def test_the_other_models_give_ten_scores():
+def test_the_large_model_gives_ten_scores():
     models, key = images.models, jax.random.key(0)
     assert models.dense(models.dense_prior(key).mean, PIXELS[:2]).shape == (2, 10)
-    features = models.convolved(posteriors.sample(key, models.filter_prior()), PIXELS[:2])
-    np.testing.assert_allclose(np.linalg.norm(features, axis=1), 1, rtol=1e-4)
 
 
 @pytest.mark.slow

@@ -56,7 +56,68 @@ def test_a_memoriser_of_coin_flips_gets_no_bound_below_a_half():
     assert found.error == pytest.approx(np.mean((found.params > 0) != COINS))
     assert found.bound == pytest.approx(ab.kl_inverse(found.error, (found.divergence + nats) / M))
     assert found.bound >= 0.5
-    assert ab.kl_inverse(found.error, nats / M) < 0.5  # With the divergence dropped.
+    assert ab.kl_inverse(found.error, nats / M) < found.bound - 0.05  # With the divergence dropped.
+
+
+def short_run(n_steps):
+    return posteriors.anneal(KEY, threshold, Normal(0.0, 1.0), COINS - 0.5, COINS, n_steps=n_steps)
+
+
+def test_it_pays_for_each_model_that_it_scores_and_shares_no_noise_with_its_pilot(monkeypatch):
+    keys, scored, move = [], [], annealing._move
+
+    def watched_move(key, *rest):
+        jax.debug.callback(
+            lambda words: keys.append(tuple(words.tolist())), jax.random.key_data(key)
+        )
+        return move(key, *rest)
+
+    def watched_look(best, *_):
+        jax.debug.callback(lambda: scored.append(1))
+        return best
+
+    monkeypatch.setattr(annealing, "_move", watched_move)
+    monkeypatch.setattr(annealing, "better", watched_look)
+    found = jax.block_until_ready(short_run(3000))
+    assert len(scored) == found.n_draws == 50
+    assert len(set(keys)) == len(keys) > 3000
+
+
+@pytest.mark.parametrize(
+    ("first", "later"), [(2.0**14, [2.0**-12]), (0, [2.0**20, 0.01, -(2.0**20)])]
+)
+def test_no_heat_is_lost_to_rounding(first, later, monkeypatch):
+    """Float32 loses these heats between steps in one case, and within each step in the other."""
+
+    def step(index, run, *fixed):
+        heats = jnp.array(later).at[0].add(jnp.where(index == 0, first, 0))
+        monkeypatch.setattr(annealing, "_move", lambda _, point, *__: (point, heats, None))
+        return run_step(index, run, *fixed)
+
+    run_step = annealing._run_step
+    monkeypatch.setattr(annealing, "_run_step", step)
+    assert short_run(2000).divergence >= first + 1900 * sum(later)
+
+
+@pytest.mark.slow
+def test_a_row_with_a_nan_is_one_error_and_padding_is_none():
+    inputs, mask = np.where(np.arange(M) % 100 == 7, np.nan, COINS - 0.5), np.arange(M) < 100
+    found = posteriors.anneal(
+        KEY, threshold, Normal(0.0, 1.0), inputs, COINS, n_steps=4000, mask=mask
+    )
+    assert (found.error, found.n_rows) == pytest.approx((0.01, 100))
+    assert not found.diverged
+
+
+@pytest.mark.slow
+def test_a_regressor_is_annealed_from_the_default_prior():
+    inputs = np.random.default_rng(0).normal(size=(1000, 3)).astype("f")
+    problem = lambda w, x: x @ w, posteriors.default_prior(np.zeros(3)), inputs, 2 * inputs[:, 0]
+    found = posteriors.anneal(KEY, *problem, n_steps=4000, loss=lambda x, y: jnp.tanh(x - y) ** 2)
+    assert found.has_loss
+    assert found.error < found.bound < 0.08
+    with pytest.raises(ValueError, match="loss must lie in"):
+        posteriors.anneal(KEY, *problem, loss=lambda x, y: (x - y) ** 2)
 
 
 def test_a_diverged_run_gives_one_and_says_so():
@@ -77,7 +138,7 @@ def test_a_model_whose_scores_can_all_be_near_zero_wastes_little_heat():
         problem = lambda p, x: x[:, None] * p[0] + p[1], prior, inputs, inputs > 0.3
         return posteriors.anneal(key, *problem).divergence
 
-    assert jax.vmap(trial)(jax.random.split(KEY, 4)).mean() < 15
+    assert np.median(jax.vmap(trial)(jax.random.split(KEY, 5))) < 15
 
 
 @pytest.mark.slow

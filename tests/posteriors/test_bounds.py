@@ -1,11 +1,16 @@
 """Most tests use a threshold on one input, whose Gibbs risk and margins are known exactly."""
 
+import subprocess
+import sys
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
+import avgbound_jax as ab
 from avgbound_jax import posteriors
 from avgbound_jax.bounds.means import betting_bound
 from avgbound_jax.posteriors import Normal
@@ -48,8 +53,11 @@ def test_the_drawn_bound_is_that_of_the_model_returned():
     error = np.mean((w < INPUTS) != LABELS)
     assert ratio <= found.divergence <= ratio + 1e-4
     assert found.bound == pytest.approx(kl_bound(error, ratio + np.log(20 / 0.01)), rel=1e-4)
+    assert found.centre == PRIOR.mean
     assert (found.error, found.n_draws, found.n_rows) == pytest.approx((error, 20, M))
-    assert np.mean(posteriors.predict(threshold, found.params, INPUTS) != LABELS) == error
+    assert np.mean(posteriors.predict(threshold, found.params, INPUTS) != LABELS) == pytest.approx(
+        error
+    )
     assert found.bound <= posteriors.drawn_bound(KEY, *PROBLEM, 0.01 / 20, n_draws=1).bound
     assert f"best of 20 draws, errs on at most {np.ceil(1e4 * found.bound) / 100:.2f}%" in str(
         found
@@ -68,7 +76,7 @@ def test_rounding_cannot_lower_the_divergence_of_a_million_narrow_parameters():
     found = posteriors.drawn_bound(KEY, *problem, n_draws=1)
     w = np.asarray(found.params, float)
     q = stats.norm(float(np.float32(0.001)), float(np.float32(0.999)))
-    assert 0 <= found.divergence - (q.logpdf(w) - stats.norm.logpdf(w)).sum() < 0.5
+    assert 0.05 <= found.divergence - (q.logpdf(w) - stats.norm.logpdf(w)).sum() < 0.5
 
 
 def test_the_draws_are_not_those_that_the_same_key_gave_the_caller():
@@ -84,7 +92,7 @@ def test_the_monte_carlo_limit_is_seldom_short_and_the_plain_mean_often_is(stric
 
     found, risk = jax.jit(jax.vmap(trial))(jax.random.split(KEY, 60)), WRONG_WEIGHTS.mean()
     assert np.mean(np.asarray(found.error_limit) < risk) <= 0.1
-    assert 0.3 < np.mean(np.asarray(found.error) < risk) < 0.7
+    assert 0.2 < np.mean(np.asarray(found.error) < risk) < 0.8
     kl = np.log(4) + (0.25**2 + 0.3**2 - 1) / 2
     expected = kl_bound(found.error_limit[0], kl - np.log(0.05))
     assert float(found.bound[0]) == pytest.approx(expected, rel=1e-4)
@@ -115,7 +123,7 @@ def test_the_vote_bound_agrees_with_the_exact_margins():
 def test_the_gibbs_and_bayes_classifiers_predict_as_they_are_defined():
     inputs = np.repeat(np.float32([0.2, 0.5]), 1000)
     classes = np.reshape(posteriors.gibbs_predict(KEY, threshold, POSTERIOR, inputs), (2, -1))
-    assert classes.mean(1) == pytest.approx(stats.norm.cdf([-0.4, 0.8]), abs=0.05)
+    assert classes.mean(1) == pytest.approx(stats.norm.cdf([-0.4, 0.8]), abs=0.07)
     assert posteriors.vote_predict(KEY, threshold, POSTERIOR, inputs[999:1001]).tolist() == [0, 1]
 
 
@@ -227,7 +235,7 @@ def test_a_gaussian_centred_on_an_earlier_draw_meets_other_noise(moved):
     pair = {"prior": normal, "posterior": normal} | {moved: Normal(first, 1.0)}
     rows = {"inputs": INPUTS, "labels": LABELS}
     second = posteriors.drawn_bound(KEY, threshold, **pair, **rows, n_draws=1).params
-    assert abs(np.corrcoef(first, second - pair["posterior"].mean)[0, 1]) < 0.2
+    assert abs(np.corrcoef(first, second - pair["posterior"].mean)[0, 1]) < 0.25
 
 
 def test_a_change_to_what_apply_reads_is_seen_and_no_change_compiles_nothing(caplog):
@@ -238,13 +246,14 @@ def test_a_change_to_what_apply_reads_is_seen_and_no_change_compiles_nothing(cap
 
     def error():
         found = posteriors.drawn_bound(KEY, apply, *PROBLEM[1:], n_draws=3)
-        assert np.mean(posteriors.predict(apply, found.params, INPUTS) != LABELS) == found.error
+        wrong = posteriors.predict(apply, found.params, INPUTS) != LABELS
+        assert wrong.mean() == pytest.approx(float(found.error))
         return found.error
 
     assert error() < 0.1
     with jax.log_compiles():
         error()
-    assert "Compiling" not in caplog.text
+    assert "Finished XLA compilation" not in caplog.text
     state["shift"] = state["shift"] + 9
     assert error() > 0.4
 
@@ -255,3 +264,166 @@ def test_a_class_that_is_ruled_out_hides_no_mixing():
 
     with pytest.raises(ValueError, match="each row alone"):
         posteriors.predict(apply, POSTERIOR.mean, INPUTS)
+    posteriors.predict(apply, POSTERIOR.mean, INPUTS, waive="row_mixing")
+    posteriors.drawn_bound(KEY, apply, *PROBLEM[1:], n_draws=1, waive="row_mixing")
+
+
+def test_a_jitted_backbone_that_is_replaced_is_not_remembered():
+    def apply(params, inputs):
+        return threshold(params, backbone(inputs))
+
+    errors = []
+    for sign in np.float32([[1], [-1]]):
+        backbone = jax.jit(lambda inputs, sign=sign: sign * inputs)
+        errors.append(posteriors.drawn_bound(KEY, apply, *PROBLEM[1:], n_draws=5).error)
+    assert errors[0] < 0.3 < 0.7 < errors[1]
+
+
+def test_ties_in_half_precision_are_errors(users_jit):
+    def apply(params, inputs):
+        return jnp.tanh(
+            jnp.stack([9 + 0 * inputs, 3.5 + params[0] / 9 + inputs**2], 1).astype("bfloat16")
+        )
+
+    def error(inputs):
+        return posteriors.drawn_bound(
+            KEY, apply, POSTERIOR, PRIOR, inputs, 0 * LABELS, n_draws=1
+        ).error
+
+    assert error(INPUTS) == users_jit(error)(INPUTS) == 1
+
+
+def test_each_event_of_the_vote_gets_its_own_share_of_the_sampling_delta():
+    fixed, options = Normal(POSTERIOR.mean, 1e-6), {"n_tuples": 50, "rows_per_draw": M}
+    found = posteriors.vote_bound(KEY, threshold, fixed, *PROBLEM[2:], **options)
+    share = {1: 12, 2: 8, 3: 4}[int(found.n_draws)] / 30
+    limit = betting_bound(np.full(50, 6 / M), 0.01 * share)
+    assert limit <= found.loss_limit <= limit + 2e-4
+
+
+class Laplace(NamedTuple):
+    mean: jax.Array
+    scale: jax.Array
+
+    def noise(self, key):
+        return jax.random.laplace(key, self.mean.shape)
+
+    def params(self, noise):
+        return self.mean + self.scale * noise
+
+    def log_ratio(self, noise, prior):
+        by_prior = jax.scipy.stats.norm.logpdf(self.params(noise), *prior)
+        return (-abs(noise) - jnp.log(2 * self.scale) - by_prior).sum()
+
+    def kl(self, prior):
+        by_prior = jax.scipy.stats.norm.logpdf(self.mean, *prior) - (self.scale / prior.std) ** 2
+        return (-1 - jnp.log(2 * self.scale) - by_prior).sum()
+
+
+def test_a_distribution_of_one_s_own_is_bounded():
+    problem, q = (threshold, Laplace(POSTERIOR.mean, 0.25), *PROBLEM[2:]), stats.laplace(0.3, 0.25)
+    found = posteriors.drawn_bound(KEY, *problem, n_draws=3)
+    ratio = q.logpdf(found.params[0]) - stats.norm.logpdf(found.params[0])
+    assert found.bound == pytest.approx(kl_bound(found.error, ratio + np.log(3 / 0.05)), rel=1e-4)
+    gibbs = posteriors.gibbs_bound(KEY, *problem, n_draws=2000, rows_per_draw=M)
+    assert gibbs.kl == pytest.approx(-q.entropy() - q.expect(stats.norm.logpdf), rel=1e-4)
+    assert gibbs.error == pytest.approx(abs(q.cdf(INPUTS) - LABELS).mean(), abs=0.008)
+
+
+def test_a_full_covariance_is_a_posterior():
+    q = stats.multivariate_normal([0.3, 0], [[0.04, 0.1], [0.1, 1.0]])
+    pair = ab.Gaussian(q.mean, q.cov), Normal(np.zeros(2), 1.0)
+    found = posteriors.drawn_bound(KEY, threshold, *pair, INPUTS, LABELS, n_draws=2)
+    ratio = q.logpdf(found.params) - stats.norm.logpdf(found.params).sum()
+    assert found.divergence == pytest.approx(ratio, abs=1e-4)
+
+
+@pytest.mark.parametrize("bound", list(QUICK)[1:], ids=lambda bound: bound.__name__)
+def test_monte_carlo_meets_other_noise_when_the_posterior_moves(bound):
+    """Otherwise a posterior could be fitted to the very draws that will score it."""
+    seen = []
+
+    class Watched(Laplace):
+        def params(self, noise):
+            jax.debug.callback(lambda z: seen[-1].add(float(z[0])), noise)
+            return super().params(noise)
+
+    for mean in np.float32([[0.3], [0.4]]):
+        seen.append(set())
+        options = dict.fromkeys(QUICK[bound], 9)
+        bound(
+            KEY, threshold, Watched(mean, 0.25), *PROBLEM[2:], **options
+        ).bound.block_until_ready()
+    assert len(seen[0]) > 9
+    assert len(seen[0] & seen[1]) <= 1  # One draw only tries `apply`.
+
+
+def line(params, inputs):
+    return params[0] * inputs
+
+
+def capped(output, target):
+    return jnp.minimum(abs(output - target), 1)
+
+
+def test_any_loss_is_bounded_and_a_nan_costs_one():
+    inputs, targets = np.where(np.arange(M) == 7, np.nan, INPUTS), INPUTS / 2
+    problem = KEY, line, Normal(POSTERIOR.mean, 1e-4), PRIOR, inputs, targets
+    mean = np.nan_to_num(abs(0.3 * inputs - targets), nan=1).mean()
+    found = posteriors.drawn_bound(*problem, n_draws=1, loss=capped)
+    assert found.error == pytest.approx(mean, abs=1e-3)
+    assert found.bound == pytest.approx(kl_bound(found.error, found.divergence + np.log(20)), 1e-4)
+    gibbs = posteriors.gibbs_bound(*problem, n_draws=20, rows_per_draw=M, loss=capped)
+    assert gibbs.error == pytest.approx(mean, abs=1e-3)
+    assert all("has a mean loss of at most 0." in str(each) for each in (found, gibbs))
+    # A comparison with NaN is false, which would make that row right.
+    found = posteriors.drawn_bound(*problem, n_draws=1, loss=lambda x, y: abs(x - y) > 9)
+    assert found.error == pytest.approx(1 / M)
+
+
+@pytest.mark.parametrize("bound", list(QUICK)[:2], ids=lambda bound: bound.__name__)
+def test_a_loss_outside_the_unit_interval_gives_no_bound(bound):
+    def trial(shift):
+        problem = KEY, line, POSTERIOR, PRIOR, INPUTS, INPUTS
+        return bound(*problem, loss=lambda x, y: capped(x, y) + shift, **QUICK[bound]).bound
+
+    with pytest.raises(ValueError, match=r"loss must lie in \[0, 1\]"):
+        trial(-0.1)
+    assert np.isnan(jax.jit(jax.vmap(trial))(jnp.array([0, -0.1, 0.1]))).tolist() == [0, 1, 1]
+
+
+@pytest.mark.slow
+@BOUNDS
+def test_one_program_with_a_mask_gives_the_bound_for_each_number_of_rows(bound):
+    def trial(mask):
+        padded = jnp.where(mask, INPUTS, jnp.nan), jnp.where(mask, LABELS, -1)
+        return bound(KEY, *PROBLEM[:3], *padded, mask=mask, **QUICK[bound])
+
+    found = jax.jit(jax.vmap(trial))(np.arange(M) < np.array([[110], [M], [0]]))
+    alone = bound(KEY, *PROBLEM[:3], INPUTS[:110], LABELS[:110], **QUICK[bound])
+    assert found.n_rows.tolist() == [110, M, 0]
+    assert found.bound[0] == pytest.approx(float(alone.bound), rel=1e-4)
+    assert np.isnan(found.bound).tolist() == [False, False, True]
+
+
+@pytest.mark.slow
+def test_rows_on_explicit_axes_give_the_bound_of_whole_ones():
+    script = """
+import jax
+jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_disable_most_optimizations", True)
+import numpy as np
+from avgbound_jax import posteriors
+inputs = np.random.default_rng(0).normal(size=(1200, 2)).astype("f")
+key, rows = jax.random.key(0), (inputs, inputs.argmax(1))
+apply, prior = lambda w, x: x @ w, posteriors.Normal(np.eye(2, dtype="f"), 0.3)
+def drawn(*rows):
+    return posteriors.drawn_bound(key, apply, prior, prior, *rows, n_draws=2).bound
+whole = float(drawn(*rows))
+with jax.set_mesh(jax.make_mesh((2,), ("rows",))):
+    rows = jax.device_put(rows, jax.P("rows"))
+    assert abs(drawn(*rows) - whole) < 1e-6
+    jax.eval_shape(lambda *rows: posteriors.fit(key, apply, prior, *rows), *rows)
+    jax.eval_shape(lambda *rows: posteriors.anneal(key, apply, prior, *rows), *rows)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -85,6 +85,41 @@ def test_repeated_rows_count_once(found):
     assert certify_network(doubled, linear, *twice, waive="copies").bound < once.bound
 
 
+def test_given_the_posterior_and_the_prior_verify_recomputes_the_divergence(found):
+    pair = {"posterior": POSTERIOR, "prior": PRIOR}
+    cert = certify_network(found, *ROWS)
+    lower = found.divergence - 1
+    bound = ab.pac_bayes_kl_bound(found.error, lower, 600, 0.01 / 7)
+    understated = certify_network(found._replace(divergence=lower, bound=bound), *ROWS)
+    ab.verify(understated, network_votes(linear, found.params, INPUTS, LABELS))
+    for noise in (None, found.noise):
+        votes = network_votes(linear, found.params, INPUTS, LABELS, **pair, noise=noise)
+        ab.verify(cert, votes)
+        with pytest.raises(ab.VerificationError, match="its divergence is"):
+            ab.verify(understated, votes)
+    with pytest.raises(ValueError, match="not the posterior's draw"):
+        network_votes(linear, found.params, INPUTS, LABELS, **pair, noise=0 * found.noise)
+
+
+@pytest.mark.slow
+def test_a_fit_from_the_default_prior_is_certified_and_verified():
+    params = {"weights": jnp.ones((3, 3)), "order": jnp.arange(3), "key": KEY}
+    prior = posteriors.default_prior(params)
+
+    def apply(params, inputs):
+        return inputs[:, params["order"]] @ params["weights"]
+
+    posterior = posteriors.fit(KEY, apply, prior, INPUTS, LABELS, n_steps=300)
+    found = posteriors.drawn_bound(KEY, apply, posterior, prior, INPUTS, LABELS, n_draws=3)
+    risk = [risks.class_error(0), risks.class_error(1)]
+    given = {"posterior": posterior, "prior": prior, "risk": risk}
+    votes = network_votes(apply, found.params, INPUTS, LABELS, **given, noise=found.noise)
+    assert found.bound < 0.33
+    ab.verify(certify_network(found, apply, INPUTS, LABELS, risk=risk)[0], votes)
+    with pytest.raises(TypeError, match=r"found\.noise"):
+        network_votes(apply, found.params, INPUTS, LABELS, **given)
+
+
 def test_an_annealed_network_says_so(found):
     cert = certify_network(posteriors.AnnealedBound(*found), *ROWS)
     assert "annealing run" in str(cert)
@@ -96,6 +131,7 @@ def test_what_is_no_result_for_these_rows_is_refused(found):
         (found._replace(params=-found.params), "pass the apply and the rows behind it"),
         (found._replace(divergence=jnp.inf), "diverged"),
         (found._replace(divergence=found.divergence / 2), "its other fields give"),
+        (found._replace(has_loss=True), "a loss of your own"),
         (found._replace(n_draws=1), "its other fields give"),
         (jax.tree.map(lambda x: x[None], found), "found is a batch"),
         (POSTERIOR, "must come from drawn_bound or anneal"),

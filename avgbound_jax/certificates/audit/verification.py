@@ -58,6 +58,10 @@ def read(
     if cert.evidence.parameters is not None:
         require(batch.parameters, "it is for a trained model, so give its network_votes")
         require(batch.parameters == cert.evidence.parameters, "it is for other parameters")
+    if (ratio := batch.divergence) is not None:
+        stated = min(piece.evidence.divergence or 0 for piece in pieces)
+        cause = f"its divergence is {stated:.6g}, and this posterior and prior give {ratio:.6g}"
+        require(stated >= ratio - 0.01 - 1e-5 * abs(ratio), cause)
     if cert.risk and cert.risk.from_rows:
         require(labels == {*cert.risk.classes}, "its classes are not those of the rows")
     return totals

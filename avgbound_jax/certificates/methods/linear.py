@@ -124,6 +124,8 @@ def _parts(classifier: Any) -> tuple[Any, Any, Any]:
         return tuple(classifier)
     if fields == ("mean", "covariance"):
         return _finite(classifier.mean)[None], _finite(classifier.covariance)[None], [1]
+    if fields == ("mean", "std"):
+        return _finite(classifier.mean)[None], _finite(classifier.std)[None] ** 2, [1]
     if fields or classifier is None:
         raise TypeError(
             "the classifier must be a weight vector, a Gaussian or a GaussianMixture, such as a "

@@ -94,6 +94,7 @@ class AnyVotes(abc.ABC):
         kind: its name, by which `verify` finds its audit, and `learn` any search of its own.
         refusal: why calls that need a finite pool refuse this kind; None for such a pool.
         parameters: a digest of the parameters, if the voter is a trained model.
+        divergence: ln(Q/P) at those parameters, if the caller gave Q and P.
         heldout: (m, M) booleans, True where a voter never saw a row; None if none saw any.
         groups: (m,) each row's group, numbered in order of first appearance; None for no groups.
         row_weights: (m,) what each row adds to a count, or weighs in a search; None is 1.
@@ -103,6 +104,7 @@ class AnyVotes(abc.ABC):
     kind: ClassVar[str]
     refusal: str | None = None
     parameters: str | None = None
+    divergence: float | None = None
     heldout: Mask | None = None
     groups: Integers | None = None
     row_weights: Floats | None = None
