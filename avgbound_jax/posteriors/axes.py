@@ -58,7 +58,10 @@ class Side(NamedTuple):
             return self
         sketch = jnp.nan_to_num(sketch / abs(sketch).max())
         if self.second is None:
-            return Side(linalg.eigenvectors(-dot(self.first, self.times(sketch))), None)
+            vectors = linalg.eigenvectors(-dot(self.first, self.times(sketch)))
+            # Left to LAPACK, each one's sign would hang on rounding, and so would the later draws.
+            sides = dot(jnp.sqrt(jnp.arange(n, dtype=sketch.dtype) + 2), vectors)
+            return Side(jnp.where(sides[None] < 0, -vectors, vectors), None)
         # A trace of noise frees an axis on which no gradient has fallen.
         noise = 1e-7 * jnp.sin(jnp.arange(k * n, dtype=sketch.dtype) ** 1.5).reshape(k, n)
         leading = self.times(dot(linalg.eigenvectors(-sketch[:, :k]).T, sketch) + noise)

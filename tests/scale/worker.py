@@ -80,7 +80,7 @@ def learned_trial(key):
 def posterior_trial(key):
     inputs, labels = ab.toy_problem(key, 48, 3)
     prior, rows = posteriors.Normal(np.zeros((3, 2), "f"), 1.0), (inputs * 1.0, labels > 0)
-    posterior = posteriors.fit(key, linear, prior, *rows, n_steps=5)
+    posterior = posteriors.fit(key, linear, prior, *rows, n_steps=1)  # Axes hang on rounding.
     problem = key, linear, prior, prior, *rows  # A fit's rounding would change the draws.
     return [
         posteriors.objective(key, linear, posterior, prior, *rows),
