@@ -252,6 +252,37 @@ def picking_network() -> Iterator[str]:
     )
 
 
+def convolving(width: int) -> str:
+    """A step of `fit` takes two gradients, on 256 rows."""
+    from flax import nnx
+
+    def pooled(maps: jax.Array) -> jax.Array:
+        return nnx.avg_pool(nnx.relu(maps), (2, 2), (2, 2))
+
+    def flat(maps: jax.Array) -> jax.Array:
+        return maps.reshape(len(maps), -1)
+
+    rngs = nnx.Rngs(0)
+    layers: list[Any] = [nnx.Conv(1, width, (3, 3), rngs=rngs), pooled]
+    layers += [nnx.Conv(width, 2 * width, (3, 3), rngs=rngs), pooled, flat]
+    layers += [nnx.Linear(98 * width, 10, rngs=rngs)]
+    graph, params = nnx.split(nnx.Sequential(*layers))
+    pixels, labels = jax.random.uniform(KEY, (2048, 28, 28, 1)), np.arange(2048) % 10
+
+    def apply(params: Any, pixels: jax.Array) -> jax.Array:
+        return nnx.merge(graph, params)(pixels)
+
+    def loss(params: Any, pixels: jax.Array, labels: jax.Array) -> jax.Array:
+        return optax.softmax_cross_entropy_with_integer_labels(apply(params, pixels), labels).mean()
+
+    state = posteriors.init(KEY, apply, posteriors.default_prior(params), pixels, labels)
+    ours = swept(lambda: posteriors.step(state), 20)
+    two = 2 * compiled(jax.grad(loss), params, pixels[:256], labels[:256], repeats=20).seconds
+    check = f"{ours.seconds / two:.2f} times their time"
+    work = f"a step of `fit`: `nnx.Conv` with {width} and {2 * width} filters"
+    return row(work, ours, "two plain gradients", two, check)
+
+
 def first_calls() -> Iterator[str]:
     """Eager calls on five shapes in turn. This part runs first, while nothing is compiled yet."""
     shapes = (500, 20), (600, 30), (1000, 50), (2000, 80), (3000, 100)
@@ -317,6 +348,7 @@ def main() -> None:
         "inverse": inverse,
         "scaling": scaling,
         "sampling": sampling,
+        "convolutions": lambda: map(convolving, (8, 32)),
         "picking": picking,
         "picking_network": picking_network,
     }

@@ -27,8 +27,9 @@ def pac_bayes_kl_bound(
 
         kl⁻¹(L, (KL + ln(ξ(m)/δ)) / m),        ξ(m) ≤ 2√m
 
-    If the loss is convex in the prediction, it also bounds the loss of the averaged predictor. It
-    is elementwise, and differentiable in `loss`, `kl` and `delta`.
+    If the loss is convex in the prediction, it also bounds the loss of the averaged predictor. A
+    clipped loss is not convex: for that claim, keep the predictions and the targets within limits
+    instead. It is elementwise, and differentiable in `loss`, `kl` and `delta`.
 
     Args:
         loss: L, the mean of a loss in [0, 1] over the posterior and the rows. It must be exact or
@@ -135,7 +136,7 @@ def catoni_bound(
 
 def _checked(loss: ArrayLike, kl: ArrayLike, n_rows: ArrayLike, delta: ArrayLike) -> list[Array]:
     """L, KL, m and ln δ."""
-    rule = "lie in [0, 1] (divide by a limit stated in advance, or clip)"
+    rule = "lie in [0, 1] (divide by its largest possible value, stated in advance)"
     loss = checks.where_valid("loss", loss, lambda x: (x >= 0) & (x <= 1), rule)
     kl, m = checks.non_negative("kl", kl), checks.count("n_rows", n_rows)
     return [loss, kl, m, checks.log_delta(delta)]

@@ -154,7 +154,7 @@ def init(
     plan, params = _Plan(optimizer, n_steps, batch_size, start is None), normal.drawn(key, prior)
     model = checked_model(apply, (prior, start), params, inputs, labels, loss, mask, waive)
     begin = fresh_jit(functools.partial(_begin, plan))
-    valid, *fixed, now = begin(key, model, prior, start, params)
+    valid, *fixed, now = begin(model, prior, start, params)
     require_unit_loss(valid)
     return State(plan, _Task(key, dataclasses.replace(model, valid=valid), prior, *fixed), now)
 
@@ -327,11 +327,11 @@ def _parted(noise: PyTree) -> tuple[PyTree, Array]:
 
 
 def _begin(
-    plan: _Plan, key: Array, model: Model, prior: Distribution, start: Any, params: PyTree
+    plan: _Plan, model: Model, prior: Distribution, start: Any, params: PyTree
 ) -> tuple[Any, ...]:
     """Whether the model is valid, the last three fields of the task, and the first progress."""
     (usable, model), zero = model.trainable(params), normal.zero_noise(prior)
-    offset, dtype, rows = _flat(zero), dtype_of(zero), indices_of(usable)
+    offset, dtype = _flat(zero), dtype_of(zero)
     axes = jax.tree.map(lambda leaf: own_axes(leaf, offset.size), zero)
     is_scale = jnp.arange(offset.size) >= offset.size - _parted(zero)[1].size
     log_std = jnp.where(is_scale, -3, -1.5 * _reach(model, offset))
@@ -342,9 +342,8 @@ def _begin(
         if isinstance(start, Fitted):
             axes, log_std = start.axes, _flat(start.log_std)
         offset = _flat(normal.turned(middle, axes, back=True))
-    elif isinstance(zero, ScaledNoise):
-        batch = model.take(rows[jnp.arange(64) % usable.sum(dtype=jnp.int32)])
-        offset = _flat(zero._replace(log_scales=_first_scales(key, batch, prior)))
+    elif model.loss is None:  # A classifier recovers more easily from scales that are too large.
+        offset = jnp.where(is_scale, 1, offset)
     first = jnp.log(jnp.expm1(-2 * jnp.clip(log_std, -15, -1e-4)))
     narrowing = jnp.zeros(sum(_sides(axes)), dtype)
     sketches = jax.tree.map(lambda leaf, own: own.sketches(leaf), zero, axes)
@@ -354,31 +353,7 @@ def _begin(
     moments = theirs, _ADAM.init((offset, narrowing))
     counts = jnp.int32(0), jnp.int32(0), jnp.zeros((), dtype), jnp.ones(len(usable), dtype)
     now = _Progress(*counts, axes, sketches, offset, narrowing, moments)
-    return model.valid, rows, usable.sum(dtype=jnp.uint32), first, now
-
-
-def _first_scales(key: Array, batch: Model, prior: Distribution) -> Array:
-    """ln of scales at which each matrix has about its full share in the outputs of a random draw.
-
-    A fit can shrink a scale that is too large. But a layer that a bias drowns, as it does when the
-    inputs are small, looks like noise to the fit, which would shrink it further.
-    """
-    weights = prior.noise(key).weights
-    is_matrix = jnp.array([leaf.ndim > 1 for leaf in jax.tree.leaves(weights)])
-
-    def raised(_: Array, scales: Array) -> Array:
-        outputs, pull_back = jax.vjp(
-            lambda moved: batch.outputs(prior.params(ScaledNoise(moved, scales))), weights
-        )
-        signs = jax.random.rademacher(key, outputs.shape, outputs.dtype)
-        sizes = jnp.stack([(leaf**2).sum() for leaf in jax.tree.leaves(pull_back(signs))])
-        gaps = (
-            jnp.log((outputs**2).sum(where=jnp.isfinite(outputs)).astype(sizes.dtype) / sizes) / 2
-        )
-        return scales + jnp.where(is_matrix & jnp.isfinite(gaps), gaps.clip(0, 1.5), 0)
-
-    scales = jax.lax.fori_loop(0, 3, raised, jnp.zeros(len(is_matrix), dtype_of(weights)))
-    return scales if batch.loss else scales + 1  # Larger scores cost a classifier nothing.
+    return model.valid, indices_of(usable), usable.sum(dtype=jnp.uint32), first, now
 
 
 def _batch(key: Array, task: _Task, doubts: Array, size: int) -> tuple[Array, Array]:
@@ -437,8 +412,14 @@ def _advance(plan: _Plan, task: _Task, now: _Progress) -> tuple[_Progress, Info]
     # The softmax blurs the scores as more noise would, so the draws are narrowed to make up for it.
     blur = (4.2 if model.loss is None else 0) * temperature**2
     shifts = noise * jnp.exp(log_std)[None] / jnp.sqrt(1 + blur)
+    n_weights = now.offset.size - _parted(task.tree(now.offset))[1].size
+    is_weight = jnp.arange(now.offset.size) < n_weights
+    # At the prior's centre hidden units are alike, and mirrored draws may be too. So the gradient
+    # is taken a random nudge away, and each leaf is given that nudge with its first move.
+    nudge = jnp.where(is_weight, 0.5 * _reach(model, now.offset) * jnp.flip(noise[0]), 0)
+    middle = now.offset + jnp.where(now.offset[:n_weights].any(), 0, nudge)
     slopes, (error, doubts) = jax.grad(_smooth_loss, has_aux=True)(
-        jnp.vstack([now.offset[None], shifts]), row_key, plan, task, now
+        jnp.vstack([middle[None], shifts]), row_key, plan, task, now
     )
     finite = jnp.isfinite(slopes.sum())
     slopes, m = jnp.where(finite, slopes, 0), model.n_rows.astype(dtype)
@@ -460,19 +441,16 @@ def _advance(plan: _Plan, task: _Task, now: _Progress) -> tuple[_Progress, Info]
     # counts for more where the parameters outnumber them, so either makes the steps shorter.
     shares = jnp.minimum(32 * plan.batch_size / m, 1), jnp.minimum(4 * m / now.offset.size, 1)
     mean_rate = _MEAN_RATE * (1 - done) ** 2 * jnp.sqrt(shares[0]) * shares[1]
-    n_weights = now.offset.size - _parted(task.tree(now.offset))[1].size
-    is_weight = jnp.arange(now.offset.size) < n_weights
     scale_rate = _LOG_RATE * (1 if model.loss else warm)  # A classifier's weights learn first.
     moves *= -rate * jnp.where(is_weight, mean_rate * std, scale_rate)
-    # Hidden units need noise to differ. A leaf gets it with its first move, unless it is frozen.
-    is_first = is_weight & (now.n_taken == 0) & plan.warms_up
+    is_first = jnp.full_like(is_weight, now.n_taken == 0) & plan.warms_up
     if plan.optimizer is not None:
         by_weights, weights = (_parted(task.tree(x))[0] for x in (by_offset / in_nats, now.offset))
         updates, theirs = plan.optimizer.update(by_weights, theirs, weights)
         moves = moves.at[:n_weights].set(_flat(updates))
         firsts = jax.tree.map(lambda w, u: jnp.full(w.shape, ~w.any() & u.any()), weights, updates)
         is_first = is_first.at[:n_weights].set(_flat(firsts))
-    moves += jnp.where(is_first, 0.5 * _reach(model, now.offset) * noise[0], 0)
+    moves += jnp.where(is_first, nudge, 0)
     sketches = jax.tree.map(lambda g, own: own.sketches(g), task.tree(slopes[0]), now.axes)
     return now._replace(
         n_taken=now.n_taken + 1,

@@ -195,6 +195,15 @@ def test_the_default_prior_does_not_mind_the_scale_of_the_inputs():
 
 
 @pytest.mark.slow
+def test_a_short_fit_leaves_a_centre_at_which_mirrored_draws_agree():
+    def apply(params, inputs):
+        return jnp.tanh(inputs @ params[0]) @ params[1]
+
+    problem = posteriors.default_prior([np.zeros((4, 8)), np.zeros((8, 2))]), INPUTS, LABELS
+    assert drawn_bound(KEY, apply, fit(KEY, apply, *problem, n_steps=500), *problem).bound < 0.32
+
+
+@pytest.mark.slow
 def test_a_convolution_is_noticed_and_fitted_a_step_at_a_time():
     def apply(kernel, inputs):
         return jax.lax.conv(inputs[:, None], kernel, (1,), "VALID")[..., 0]
