@@ -16,6 +16,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from avgbound_jax._support import progress
+from avgbound_jax.posteriors.normal import dtype_of
 from avgbound_jax.primitives import checks, scoring
 from avgbound_jax.primitives.batching import is_sharded, replicated
 from avgbound_jax.primitives.checks import is_traced
@@ -182,8 +183,8 @@ def _checked_loss(loss: Loss, apply: Apply, params: PyTree, inputs: PyTree, labe
     outputs = jax.eval_shape(lambda: apply(params, inputs))
     if getattr(outputs, "shape", ())[:1] != (scoring.row_count(inputs),):
         raise ValueError(f"apply must return one array with an output a row, got {outputs!s:.200}")
-    first = taken(labels, 0)
-    value = jax.eval_shape(lambda: jnp.asarray(loss(jnp.zeros(outputs.shape[1:]), first)))
+    output, first = jnp.zeros(outputs.shape[1:], dtype_of(params)), taken(labels, 0)
+    value = jax.eval_shape(lambda: jnp.asarray(loss(output, first)))
     if value.size != 1:
         raise ValueError(f"loss must give one number for one row, got the shape {value.shape}")
     return functools.partial(loss)
