@@ -10,7 +10,7 @@ import lazy_loader
 
 from avgbound_jax import bounds, certificates, learners, primitives, sweeps, tables
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from avgbound_jax import compression, models, plots, posteriors, risks
