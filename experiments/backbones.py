@@ -1,7 +1,7 @@
 """Turns images or sentences into the features of a pretrained model, and saves them as an npz.
 
-It needs PyTorch, transformers and Pillow, on which the package does not depend. Each row is encoded
-by itself, and nothing is fitted, so the features are fixed without the rows.
+It also needs PyTorch and transformers, on which the package does not depend. Each row is encoded by
+itself, and nothing is fitted, so the features are fixed without the rows.
 """
 
 import argparse

@@ -14,42 +14,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from xopen import xopen
 
 import avgbound_jax as ab
 import image_models as models
 from avgbound_jax import posteriors
 from image_models import N_CLASSES
+from labelled import Rows, read_rows
 from reports import numbered_keys, report
 
 FEW_ROWS, HIDDEN = 10_000, 32
 
-Rows = tuple[Any, np.ndarray]
 
-
-def read_rows(path: Path) -> tuple[Rows, Rows]:
-    """The training rows and the test rows, each as images and labels."""
-    if path.is_dir():
-        names = "train-images", "train-labels", "t10k-images", "t10k-labels"
-        arrays = [read_idx(path, name) for name in names]
-    else:
-        with np.load(path) as file:
-            arrays = [file[name] for name in ("x_train", "y_train", "x_test", "y_test")]
-    pairs = [(arrays[i], arrays[i + 1].ravel().astype(np.int32)) for i in (0, 2)]
-    for images, labels in pairs:
-        if images.dtype != np.uint8 or images.size != len(labels) * models.SIDE**2:
-            raise ValueError("it must hold an image of 28 × 28 bytes for each label")
-    train, test = ((x.reshape(-1, models.SIDE, models.SIDE), y) for x, y in pairs)
+def read_images(path: Path) -> tuple[Rows, Rows]:
+    parts = read_rows(path)
+    if any(x.dtype != np.uint8 or x.size != len(y) * models.SIDE**2 for x, y in parts):
+        raise ValueError("it must hold an image of 28 × 28 bytes for each label")
+    train, test = ((x.reshape(-1, models.SIDE, models.SIDE), y) for x, y in parts)
     return train, test
-
-
-def read_idx(folder: Path, name: str) -> np.ndarray:
-    files = [path for path in sorted(folder.glob(f"{name}*")) if path.is_file()]
-    if not files:
-        raise ValueError(f"it has no file named {name}-idx…")
-    with xopen(files[0], "rb") as file:
-        data = file.read()
-    return np.frombuffer(data, np.uint8, offset=4 + 4 * data[3])
 
 
 def with_features(rows: Rows) -> Rows:
@@ -125,7 +106,7 @@ def main(arguments: list[str] | None = None) -> None:
     if min(options.seeds, options.steps) < 1:
         parser.error("--seeds and --steps must be 1 or more")
     try:
-        train, test = read_rows(options.data)
+        train, test = read_images(options.data)
     except (KeyError, OSError, ValueError) as error:
         parser.error(f"cannot read {options.data}: {error}")
 

@@ -1,16 +1,16 @@
 """Reads a public set of labelled images or sentences, as its authors or its mirrors lay it out."""
 
 import csv
-import gzip
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from xopen import xopen
 
 Rows = tuple[Any, np.ndarray]
 
 LAYOUTS = (
-    "an npz with x_train, y_train, x_test and y_test; a folder of MNIST's four gzipped IDX files; "
+    "an npz with x_train, y_train, x_test and y_test; a folder of MNIST's four IDX files; "
     "a folder of train/CLASS/*.png and test/CLASS/*.png; or one with train.csv and test.csv, whose "
     "columns are the text and the class"
 )
@@ -52,8 +52,12 @@ def _pictures(folder: Path) -> Rows:
 
 
 def _idx(folder: Path, part: str) -> Rows:
-    images, labels = (
-        np.frombuffer(gzip.decompress((folder / f"{part}-{name}-ubyte.gz").read_bytes()), np.uint8)
-        for name in ("images-idx3", "labels-idx1")
-    )
-    return images[16:].reshape(-1, 28, 28), labels[8:]
+    def read(name: str) -> np.ndarray:
+        files = [path for path in sorted(folder.glob(f"{part}-{name}*")) if path.is_file()]
+        if not files:
+            raise ValueError(f"it has no file named {part}-{name}-idx…")
+        with xopen(files[0], "rb") as file:
+            data = file.read()
+        return np.frombuffer(data, np.uint8, offset=4 + 4 * data[3])
+
+    return read("images").reshape(-1, 28, 28), read("labels")

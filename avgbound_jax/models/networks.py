@@ -46,7 +46,8 @@ def certify_network(
     """The `Certificate` for a result of `drawn_bound` or `anneal`, to print, save and `verify`.
 
     The network's errors are counted again, and bounded in float64 at the result's δ. For the error
-    rate that gives `found.bound` but for rounding. Its divergence is taken as recorded.
+    rate that gives `found.bound` but for rounding. Its divergence is recorded, and `verify`
+    recomputes that of a draw if `network_votes` is given the posterior and the prior.
 
     Args:
         found: one result. Take it from a batch with `jax.tree.map(lambda x: x[i], results)`.
