@@ -21,7 +21,7 @@ PURE = [
 # Arguments are found by name. These are traced, so only their shapes matter.
 SHAPES = {
     (): "concentration budget disagreement error gibbs kl n_draws n_rows n_voters n_wrong noise "
-    "lambda_ loss n_errors prior_mass rate share strength tandem temperature theta",
+    "lambda_ loss n_errors prior_mass rate share size strength tandem temperature theta",
     (3,): "prior results weights",
     (8,): "labels losses margins",
     (3, 2): "cuts",
