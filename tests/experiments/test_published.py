@@ -55,9 +55,11 @@ def test_runs_every_protocol_and_resumes(tmp_path, monkeypatch, capsys):
         assert (means[f"{name} error"] < means[name]).all()
         assert (means[name] < means.ours["tandem"]).all()
 
-    monkeypatch.setattr(trials.RandomForestClassifier, "fit", None)
+    chunks = {path: path.stat().st_ino for path in tmp_path.rglob("chunk-*")}
     run(tmp_path, monkeypatch)
     assert capsys.readouterr().out == printed
+    assert chunks
+    assert chunks == {path: path.stat().st_ino for path in tmp_path.rglob("chunk-*")}
 
 
 @pytest.mark.parametrize("grow", [trials.bagged, trials.cross_fitted])

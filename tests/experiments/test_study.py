@@ -17,7 +17,7 @@ def test_a_small_study_writes_its_results_and_resumes(tmp_path, monkeypatch):
     study.main()
     first = pd.read_csv(out / "results.csv")
     assert set(first.table) == {"'=$x_$"}
-    assert first.query("part == 'methods'").method.nunique() == 6
+    assert first.query("part == 'methods'").method.nunique() == 7
     assert (first.test_error <= first.certificate).all()
     assert len(list(out.glob("*.png"))) == 5
     assert "| random forest " in (out / "study.md").read_text("utf-8")
