@@ -42,14 +42,14 @@ from avgbound_jax.primitives.gaussian import standard_kl
 from avgbound_jax.primitives.scoring import Apply, PyTree, fresh_jit
 
 # The loss's temperature at the first and last steps, as a share of the scores' spread.
-_TEMPERATURES = 0.35, 0.2
+_TEMPERATURES = 0.3, 0.15
 # Over this share of the steps, cross-entropy at a fixed λ gives way to the bound itself. Begun on
 # the bound, a fit may stay at the prior, which is often a local minimum.
 _WARM_UP, _WARM_LAMBDA = 0.25, 2.0
 # The axes are renewed when these shares of the steps are over.
-_RENEWALS = 0.01, 0.03, 0.07, 0.15, 0.3, 0.5
+_RENEWALS = 0.01, 0.02, 0.04, 0.07, 0.11, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7
 # The mean's rate is in the posterior's deviations. The other is for logarithms of scales.
-_MEAN_RATE, _LOG_RATE = 0.7, 0.02
+_MEAN_RATE, _LOG_RATE = 1.2, 0.02
 _CANDIDATES, _LEAST_DOUBT = 16, 0.05
 # Adam is given gradients in nats a deviation. Below 1 it does not magnify them, so that a direction
 # which the rows ignore settles at the prior.
